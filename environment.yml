@@ -1,0 +1,22 @@
+name: kernel-workbench
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  - click
+  - filelock
+  - ipykernel
+  - jinja2
+  - matplotlib-base
+  - numpy
+  - nvidia-ml-py
+  - pandas
+  - papermill
+  - pyyaml
+  - scipy
+  - pip:
+      - torch==2.13.0
+      - triton==3.7.1
+      - -e .[dev]

@@ -1,0 +1,31 @@
+"""A Jupyter-driven workbench for developing Triton GPU kernels."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that commands which only read logs never load torch.
+_HOMES = {
+    "elementwise": "workbench.kernels.elementwise",
+    "Launch": "workbench.kernels.elementwise",
+    "Timer": "workbench.profiling.timing",
+    "Case": "workbench.study.case",
+    "read_cases": "workbench.study.case_table",
+    "Operator": "workbench.study.operator",
+    "Study": "workbench.study.study",
+    "read_logs": "workbench.records.frame",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("ops", "catalog"):
+        return import_module(f"workbench.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "catalog", "ops"]

@@ -1,0 +1,80 @@
+"""A kernel with its argument types fixed: the same value is compiled, launched or interpreted."""
+
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+# The interpreter patches triton.language for the whole process, which would derail a compile.
+LANGUAGE_LOCK = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A run-time argument: Triton's name for its type, and a power of two known to divide it.
+
+    Left to itself Triton compiles anew whenever an integer becomes 1 or a multiple of 16.
+    """
+
+    type: str
+    divisor: int = 1
+
+
+@dataclass(frozen=True)
+class Program:
+    kernel: Any
+    parameters: tuple[Any, ...]
+    """One entry per kernel parameter: a Slot, a constexpr's value, or a tuple of either."""
+    warps: int
+    stages: int
+
+    def compile(self, target: GPUTarget | None = None) -> Any:
+        """Triton's compiled kernel, for `target` or else for the current device."""
+        if not isinstance(self.kernel, triton.JITFunction):
+            raise RuntimeError("TRITON_INTERPRET is set, so nothing can be compiled for a GPU; unset it")
+        leaves = dict(_leaves(self.parameters, ()))
+        source = ASTSource(
+            self.kernel,
+            dict(zip(self.kernel.arg_names, _types(self.parameters), strict=True)),
+            {path: leaf for path, leaf in leaves.items() if not isinstance(leaf, Slot)},
+            {
+                path: [["tt.divisibility", leaf.divisor]]
+                for path, leaf in leaves.items()
+                if isinstance(leaf, Slot) and leaf.divisor > 1
+            },
+        )
+        options = {
+            "num_warps": self.warps,
+            "num_stages": self.stages,
+            "enable_fp_fusion": False,  # only tl.fma fuses, so every backend rounds alike
+            "enable_reflect_ftz": False,  # libdevice keeps subnormals
+        }
+        with LANGUAGE_LOCK:
+            return triton.compile(source, target=target, options=options)
+
+
+def target_named(name: str) -> GPUTarget:
+    """The compile target for a name such as sm_90 or gfx942."""
+    if name.startswith("sm_") and name[3:].isdigit():
+        return GPUTarget("cuda", int(name[3:]), 32)
+    if name.startswith("gfx"):
+        return GPUTarget("hip", name, 64 if name.startswith("gfx9") else 32)
+    raise ValueError(f"unknown target {name!r}; name one like sm_90 or gfx942")
+
+
+def _leaves(node: Any, path: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], Any]]:
+    if isinstance(node, tuple):
+        for position, child in enumerate(node):
+            yield from _leaves(child, (*path, position))
+    else:
+        yield path, node
+
+
+def _types(node: Any) -> Any:
+    if isinstance(node, tuple):
+        return tuple(_types(child) for child in node)
+    return node.type if isinstance(node, Slot) else "constexpr"

@@ -1,0 +1,54 @@
+"""torch's private fast paths, each with a public stand-in for builds that lack it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+
+def _private(path: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
+    try:
+        return reduce(getattr, path.split("."), torch)  # type: ignore[arg-type]
+    except AttributeError:
+        return fallback
+
+
+current_device = _private("_C._cuda_getDevice", torch.cuda.current_device)
+current_stream = _private(
+    "_C._cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream
+)
+# Where we cannot ask, assume that something is watching: the dispatcher is slower but always right.
+_dispatch_modes = _private("_C._len_torch_dispatch_stack", lambda: 1)
+_functorch_active = _private("_C._are_functorch_transforms_active", lambda: True)
+_jit_tracing = _private("_C._is_tracing", torch.jit.is_tracing)
+_empty_on_current_gpu = _private(
+    "_C._dynamo.guards._empty_strided_cuda",
+    lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cuda"),
+)
+
+
+def is_watched() -> bool:
+    """Whether a tracer, a dispatch mode, vmap or forward AD needs to see each operator call."""
+    return bool(
+        _dispatch_modes()
+        or _functorch_active()
+        or _jit_tracing()
+        or getattr(forward_ad, "_current_level", 0) >= 0
+    )
+
+
+def allocator(
+    shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> Callable[[], torch.Tensor]:
+    """A function that makes a new uninitialised tensor of this form."""
+    shape, strides = tuple(shape), tuple(strides)
+    if device.type == "cuda" and torch.cuda.device_count() == 1:
+        return partial(_empty_on_current_gpu, shape, strides, dtype)
+    return partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
+
+
+def unregister(library: torch.library.Library) -> None:
+    """Remove a library's kernels now. Without the private call, dropping the library does it."""
+    getattr(library, "_destroy", lambda: None)()

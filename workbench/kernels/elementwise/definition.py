@@ -1,0 +1,84 @@
+"""What `@elementwise` was told: the math, its parameters and its options, validated once."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from workbench.kernels.elementwise.settings import LaunchTable
+
+Table = torch.Tensor | Callable[[torch.dtype], torch.Tensor]
+Constant = bool | int | float | str | None
+
+
+@dataclass(frozen=True)
+class Definition:
+    math: Any
+    outputs: tuple[torch.dtype | None, ...]
+    dtypes: tuple[torch.dtype, ...] | None
+    to_float: bool
+    bits: bool
+    tables: Mapping[str, Table]
+    launch: LaunchTable
+    backward: Callable[..., Any] | None
+    overrides: Mapping[str, Constant] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        expected = [*self.inputs, *self.table_names, *self.constant_names]
+        if missing := set(self.tables) - set(self.table_names):
+            raise TypeError(f"{self.name} has no parameter for the table {min(missing)!r}")
+        if not self.inputs or expected != list(self.parameters):
+            raise TypeError(f"{self.name} must take one or more inputs, then its tables, then its constexprs")
+        if "out" in self.parameters:
+            raise TypeError(f"{self.name} cannot have a parameter named 'out': callers pass their output so")
+        self.check_constants(self.overrides)
+
+    @cached_property
+    def name(self) -> str:
+        return str(self.math.fn.__name__)
+
+    @cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.math.fn).parameters
+
+    @cached_property
+    def constant_names(self) -> tuple[str, ...]:
+        return tuple(name for name, each in self.parameters.items() if "constexpr" in str(each.annotation))
+
+    @cached_property
+    def table_names(self) -> tuple[str, ...]:
+        return tuple(name for name in self.parameters if name in self.tables)
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(name for name in self.parameters if name not in (*self.tables, *self.constant_names))
+
+    def check_constants(self, given: Mapping[str, Any]) -> None:
+        for name, value in given.items():
+            if name == "dtype" or name not in self.constant_names:
+                known = ", ".join(each for each in self.constant_names if each != "dtype") or "none"
+                raise TypeError(f"{self.name} has no constexpr parameter {name!r} (it has: {known})")
+            if not isinstance(value, Constant):
+                raise TypeError(f"{self.name}: {name} must be a number, a string or None, not {value!r}")
+
+    def constants(self, given: Mapping[str, Constant]) -> dict[str, Constant]:
+        """Every constexpr's value in order, apart from `dtype`, which the engine supplies."""
+        self.check_constants(given)
+        values = {}
+        for name in self.constant_names:
+            if name != "dtype":
+                value = given.get(name, self.overrides.get(name, self.parameters[name].default))
+                if value is inspect.Parameter.empty:
+                    raise TypeError(f"{self.name} needs a value for its constexpr parameter {name!r}")
+                values[name] = getattr(value, "value", value)  # a default may be a tl.constexpr
+        return values
+
+
+def output_dtypes(outputs: int | Sequence[torch.dtype | None]) -> tuple[torch.dtype | None, ...]:
+    dtypes = (None,) * outputs if isinstance(outputs, int) else outputs
+    if not isinstance(dtypes, Sequence) or not dtypes or not all(isinstance(d, torch.dtype | None) for d in dtypes):
+        raise TypeError(f"outputs must be a count, or a sequence of torch dtypes and None, not {outputs!r}")
+    return tuple(dtypes)

@@ -1,0 +1,96 @@
+"""Arithmetic on shapes and strides: the result's layout, and the fewest dimensions that walk it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+
+class Dimension(NamedTuple):
+    size: int
+    strides: tuple[int, ...]
+    """One per operand, in elements."""
+
+
+def broadcast_strides(tensor: torch.Tensor, shape: Sequence[int]) -> tuple[int, ...]:
+    missing = len(shape) - tensor.dim()
+    own = zip(tensor.shape, tensor.stride(), shape[missing:], strict=True)
+    return (0,) * missing + tuple(stride if size == wanted else 0 for size, stride, wanted in own)
+
+
+def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether the elements fill one stretch of memory exactly, in any order of dimensions."""
+    expected = 1
+    for stride, size in sorted((stride, size) for size, stride in zip(shape, strides, strict=True) if size > 1):
+        if stride != expected:
+            return False
+        expected *= size
+    return True
+
+
+def result_strides(shape: Sequence[int], tensors: Sequence[torch.Tensor], all_tensors: bool) -> tuple[int, ...]:
+    """The strides that torch gives a new result, down to those of its size-1 dimensions."""
+    first = tensors[0]
+    if all_tensors and all(tensor.shape == first.shape for tensor in tensors):
+        if all(tensor.is_contiguous() for tensor in tensors):
+            return _packed(shape, range(len(shape))[::-1])
+        if all(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in tensors):
+            return _packed(shape, (1, 3, 2, 0))
+        if all(tensor.stride() == first.stride() for tensor in tensors) and is_dense(shape, first.stride()):
+            return first.stride()
+    return _packed(shape, _fastest_first(shape, [broadcast_strides(tensor, shape) for tensor in tensors]))
+
+
+def _packed(shape: Sequence[int], fastest_first: Sequence[int]) -> tuple[int, ...]:
+    strides, step = [0] * len(shape), 1
+    for axis in fastest_first:
+        strides[axis] = step
+        step = step * torch.sym_max(shape[axis], 1)
+    return tuple(strides)
+
+
+def _fastest_first(shape: Sequence[int], operands: Sequence[Sequence[int]]) -> list[int]:
+    """The first operand with an opinion orders two axes. That is not transitive, hence insertion."""
+
+    def is_slower(axis: int, other: int) -> bool | None:
+        for strides in operands:
+            if strides[axis] == 0 or strides[other] == 0:
+                continue
+            if strides[axis] != strides[other]:
+                return bool(strides[axis] > strides[other])
+            if shape[axis] > shape[other]:
+                return True
+        return None
+
+    order = list(range(len(shape)))[::-1]
+    for start in range(1, len(order)):
+        moving = start
+        for earlier in range(start - 1, -1, -1):
+            slower = is_slower(order[earlier], order[moving])
+            if slower:
+                order[earlier], order[moving] = order[moving], order[earlier]
+                moving = earlier
+            elif slower is not None:
+                break
+    return order
+
+
+def merge(shape: Sequence[int], operands: Sequence[Sequence[int]], lead: int) -> list[Dimension]:
+    """Dimensions in operand `lead`'s memory order, fastest first, merged wherever all operands allow."""
+    dimensions = [
+        Dimension(size, tuple(strides[axis] for strides in operands)) for axis, size in enumerate(shape) if size > 1
+    ]
+    merged: list[Dimension] = []
+    for dimension in sorted(dimensions, key=lambda each: each.strides[lead]):
+        if merged and dimension.strides == tuple(stride * merged[-1].size for stride in merged[-1].strides):
+            merged[-1] = Dimension(merged[-1].size * dimension.size, merged[-1].strides)
+        else:
+            merged.append(dimension)
+    return merged or [Dimension(1, (1,) * len(operands))]
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """Elements from the first to the last, both included."""
+    if 0 in shape:
+        return 0
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))

@@ -1,0 +1,108 @@
+"""torch's rules for the dtype, shape and device of an elementwise result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import torch
+import triton.language as tl
+
+from workbench.kernels.elementwise import layout
+from workbench.kernels.elementwise.definition import Definition
+
+TRITON_DTYPES = {
+    torch.bool: tl.int1,
+    torch.uint8: tl.uint8,
+    torch.uint16: tl.uint16,
+    torch.uint32: tl.uint32,
+    torch.uint64: tl.uint64,
+    torch.int8: tl.int8,
+    torch.int16: tl.int16,
+    torch.int32: tl.int32,
+    torch.int64: tl.int64,
+    torch.float16: tl.float16,
+    torch.bfloat16: tl.bfloat16,
+    torch.float32: tl.float32,
+    torch.float64: tl.float64,
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a call will produce. Sizes are symbolic while torch.compile traces."""
+
+    common: torch.dtype
+    dtypes: tuple[torch.dtype, ...]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    device: torch.device
+
+
+def describe(definition: Definition, inputs: Sequence[Any]) -> Result:
+    name = definition.name
+    tensors = [each for each in inputs if isinstance(each, torch.Tensor)]
+    if not tensors:
+        raise TypeError(f"{name} needs at least one tensor among its inputs")
+    for tensor in tensors:
+        check_supported(name, tensor)
+    common = common_dtype(inputs)
+    if definition.to_float and not common.is_floating_point:
+        common = torch.get_default_dtype()
+    if definition.dtypes is not None and common not in definition.dtypes:
+        supported = ", ".join(dtype_name(dtype) for dtype in definition.dtypes)
+        raise TypeError(f"{name} does not support {dtype_name(common)}; it takes {supported}")
+    shape = _broadcast_shape(name, tensors)
+    strides = layout.result_strides(shape, tensors, all_tensors=len(tensors) == len(inputs))
+    dtypes = tuple(dtype or common for dtype in definition.outputs)
+    return Result(common, dtypes, shape, strides, _device(name, tensors))
+
+
+def check_supported(name: str, tensor: torch.Tensor) -> None:
+    if tensor.dtype not in TRITON_DTYPES:
+        raise TypeError(f"{name} does not support {dtype_name(tensor.dtype)} tensors")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} takes ordinary strided tensors, not sparse or nested ones")
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def common_dtype(inputs: Sequence[Any]) -> torch.dtype:
+    """Tensors with dimensions outrank 0-dim ones, which outrank numbers, unless of a lower kind."""
+    ranks: tuple[list[torch.dtype], ...] = ([], [], [])
+    for each in inputs:
+        if isinstance(each, torch.Tensor):
+            ranks[0 if each.dim() else 1].append(each.dtype)
+        elif isinstance(each, float | torch.SymFloat):
+            ranks[2].append(torch.get_default_dtype())
+        else:
+            ranks[2].append(torch.bool if isinstance(each, bool | torch.SymBool) else torch.int64)
+    promoted = [reduce(torch.promote_types, dtypes) for dtypes in ranks if dtypes]
+    return max(promoted, key=kind)
+
+
+def kind(dtype: torch.dtype) -> int:
+    """bool is 0, the integers 1 and the floats 2."""
+    return 2 if dtype.is_floating_point else int(dtype != torch.bool)
+
+
+def _broadcast_shape(name: str, tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
+    shape = [1] * max(tensor.dim() for tensor in tensors)
+    for tensor in tensors:
+        for axis, size in enumerate(tensor.shape, len(shape) - tensor.dim()):
+            if shape[axis] == 1:
+                shape[axis] = size
+            elif size != 1 and size != shape[axis]:
+                shapes = " and ".join(str(tuple(each.shape)) for each in tensors)
+                raise RuntimeError(f"{name}: shapes {shapes} do not broadcast, at dimension {axis}")
+    return tuple(shape)
+
+
+def _device(name: str, tensors: Sequence[torch.Tensor]) -> torch.device:
+    # As in torch, a 0-dim CPU tensor may join tensors of any device.
+    devices = {tensor.device for tensor in tensors if tensor.dim() or tensor.device.type != "cpu"}
+    if len(devices) > 1:
+        raise RuntimeError(f"{name}: tensors must share a device, not {' and '.join(sorted(map(str, devices)))}")
+    return devices.pop() if devices else torch.device("cpu")

@@ -1,0 +1,72 @@
+"""Each function as a `torch.library` operator, for autograd, torch.compile and meta tensors.
+
+Every input has two places in the schema, `Tensor? x` and `Scalar? x_number`, because a Python
+number promotes differently from a 0-dim tensor. Constexprs travel as the text of a dict.
+"""
+
+import ast
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from workbench.kernels.elementwise import promotion
+from workbench.kernels.elementwise.definition import Definition
+
+_LIBRARY = torch.library.Library("workbench", "FRAGMENT")
+_USES: Counter[str] = Counter()
+
+
+def register(definition: Definition, run: Callable[..., Any]) -> Any:
+    """Define the operator, whose real work is `run(inputs, constants)`, and return it."""
+    count = len(definition.inputs)
+    name = _free_name(definition)
+    tensors = ", ".join(f"Tensor? x{i}" for i in range(count))
+    numbers = ", ".join(f"Scalar? x{i}_number=None" for i in range(count))
+    returns = ", ".join(["Tensor"] * len(definition.outputs))
+    schema = f"{name}({tensors}, {numbers}, str? constants=None) -> ({returns})"
+    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+
+    def unpack(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        padded = [*arguments, *[None] * (count + 1)]  # the dispatcher drops trailing defaults
+        inputs = tuple(padded[count + i] if padded[i] is None else padded[i] for i in range(count))
+        return inputs, dict(ast.literal_eval(padded[2 * count] or "{}"))
+
+    def fake(*arguments: Any) -> Any:
+        inputs, constants = unpack(arguments)
+        definition.constants(constants)
+        result = promotion.describe(definition, inputs)
+        outputs = [torch.empty_strided(result.shape, result.strides, dtype=d, device=result.device) for d in result.dtypes]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        ctx.others = inputs[count:]
+        if definition.backward is not None:
+            ctx.save_for_backward(*inputs[:count])
+
+    def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        if definition.backward is None:
+            raise NotImplementedError(f"{definition.name} has no gradient: give @elementwise a backward=")
+        inputs, constants = unpack([*ctx.saved_tensors, *ctx.others])
+        given = definition.backward(grads[0] if len(grads) == 1 else grads, *inputs, **definition.constants(constants))
+        given = given if isinstance(given, tuple | list) else (given,)
+        if len(given) != count:
+            raise TypeError(f"{definition.name}'s backward must return {count} gradients, not {len(given)}")
+        # Autograd sums each over the broadcast dimensions and casts it to its input's dtype.
+        wanted = [grad if ctx.needs_input_grad[i] else None for i, grad in enumerate(given)]
+        return (*wanted, *[None] * (len(ctx.needs_input_grad) - count))
+
+    _LIBRARY.impl(name, lambda *arguments: run(*unpack(arguments)), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"workbench::{name}", fake, lib=_LIBRARY)
+    torch.library.register_autograd(f"workbench::{name}", backward, setup_context=save, lib=_LIBRARY)
+    return getattr(torch.ops.workbench, name).default
+
+
+def _free_name(definition: Definition) -> str:
+    """Built-in operators own their plain names. A redefinition, as in a rerun cell, gets a number."""
+    name = definition.name.encode("ascii", "ignore").decode()
+    if not definition.math.fn.__module__.startswith("workbench.kernels."):
+        name = f"user_{name}"
+    _USES[name] += 1
+    return name if _USES[name] == 1 else f"{name}__{_USES[name]}"

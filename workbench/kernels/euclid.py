@@ -1,0 +1,130 @@
+"""Euclid's algorithm with nearest-integer quotients, mostly in floating point.
+
+Subtracting any integer multiple of b from a keeps the gcd, so a quotient only has to be close, and
+only the subtraction has to be exact. With a quotient within 5.2% the new value is at most
+0.052 |a| + |b| / 2, so two steps leave at most 0.56 of the larger value: every loop here ends.
+"""
+
+import triton
+import triton.language as tl
+
+from workbench.backend.profile import has_fast_float64
+from workbench.kernels.primitives import nearest_integer, reciprocal, rough_negative_reciprocal, signed
+
+
+@triton.constexpr_function
+def rounder(real: tl.dtype) -> float:
+    """Adding this rounds a float of up to a third its size to an integer, kept in the low bits."""
+    return 1.5 * 2.0**real.fp_mantissa_width
+
+
+@triton.constexpr_function
+def unit(real: tl.dtype) -> float:
+    """Integers are held as multiples of this. They stay below 1, so a quotient by zero is finite."""
+    return {16: 2.0**-8, 32: 2.0**-32, 64: 2.0**-64}[real.primitive_bitwidth]
+
+
+@triton.jit
+def to_real(n: tl.tensor, REAL: tl.constexpr) -> tl.tensor:
+    """n units, exactly. Two additions cost less than a conversion, which runs at an eighth of the rate."""
+    origin = tl.full((), rounder(REAL) * unit(REAL), REAL)
+    return (origin.to(signed(REAL), bitcast=True) + n.to(signed(REAL))).to(REAL, bitcast=True) - origin
+
+
+@triton.jit
+def to_integer(x: tl.tensor) -> tl.tensor:
+    origin = tl.full((), rounder(x.dtype) * unit(x.dtype), x.dtype)
+    return (x + origin).to(signed(x.dtype), bitcast=True) - origin.to(signed(x.dtype), bitcast=True)
+
+
+@triton.jit
+def _real_steps(a: tl.tensor, b: tl.tensor, STEPS: tl.constexpr) -> tl.tuple:
+    """Four instructions a step. b == 0 needs no test: a stays, and then b's quotient is zero.
+
+    A product is an integer of at most 2.2 |a|, so the subtraction is exact even where fma is not fused.
+    """
+    big = tl.full((), rounder(a.dtype), a.dtype)
+    for _ in tl.static_range(STEPS):
+        negative_quotient = tl.fma(a, rough_negative_reciprocal(b), big) - big
+        a, b = b, tl.fma(negative_quotient, b, a)
+    return a, b
+
+
+@triton.jit
+def _leading_word(x: tl.tensor) -> tl.tensor:
+    if x.dtype == tl.float64:
+        x = (x.to(tl.int64, bitcast=True) >> 32).to(tl.int32).to(tl.float32, bitcast=True)
+    return tl.abs(x)
+
+
+@triton.jit
+def _largest(x: tl.tensor) -> tl.tensor:
+    """The block's largest of non-negative float32, found on the bits, where a warp needs one instruction."""
+    return tl.max(x.to(tl.int32, bitcast=True)).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def real_gcd(a: tl.tensor, b: tl.tensor, LEAD: tl.constexpr = 8, STRIDE: tl.constexpr = 2) -> tl.tensor:
+    """Plus or minus the gcd of two results of `to_real`."""
+    if a.dtype == tl.float16:
+        # No pair from -255 to 255 needs an eighth step, fused or not. The tests try them all.
+        a, b = _real_steps(a, b, 7)
+    else:
+        a, b = _real_steps(a, b, LEAD)
+        while _largest(tl.minimum(_leading_word(a), _leading_word(b))) > 0:
+            a, b = _real_steps(a, b, STRIDE)
+    return a + b
+
+
+@triton.jit
+def _width(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    """The block's largest value, or up to twice that, among pairs that hold no zero."""
+    return _largest(tl.minimum(tl.abs(x) + tl.abs(y), tl.abs(x * y)))
+
+
+@triton.jit
+def wide_gcd(a: tl.tensor, b: tl.tensor, LEAD: tl.constexpr, STRIDE: tl.constexpr, ISTRIDE: tl.constexpr, ACCURATE: tl.constexpr) -> tl.tensor:
+    """Plus or minus the gcd of int32 or int64 values. Integer steps shrink them until a float holds them."""
+    REAL: tl.constexpr = tl.float64 if a.dtype == tl.int64 and has_fast_float64() else tl.float32
+    x, y = a.to(tl.float32), b.to(tl.float32)
+    # `rounder` allows quotients up to 2^(m-1), and the rough reciprocal may add 5.2%.
+    while _width(x, y) > 0.9 * 2.0 ** (REAL.fp_mantissa_width - 1):
+        for step in tl.static_range(ISTRIDE):
+            # The true result fits the type, so it does not matter if the product wraps.
+            inverse = reciprocal(-y) if step < ACCURATE else rough_negative_reciprocal(y)
+            a, b = b, a + nearest_integer(x * inverse, a.dtype) * b
+            x, y = y, b.to(tl.float32)
+    # A pair with a zero is finished, and its gcd may be too large for the float.
+    finished = (x == 0) | (y == 0)
+    rest = real_gcd(to_real(tl.where(finished, 0, a), REAL), to_real(tl.where(finished, 0, b), REAL), LEAD, STRIDE)
+    return tl.where(finished, a + b, 0) + to_integer(rest).to(a.dtype)
+
+
+@triton.jit
+def narrow_quotient(a: tl.tensor, divisor: tl.tensor) -> tl.tensor:
+    """|a / divisor| in the low bits of an integer, for float16 or float32 that divide exactly."""
+    if a.dtype == tl.float16:
+        inverse = rough_negative_reciprocal(divisor)
+        for _ in tl.static_range(2):  # Newton: 5%, 0.3%, then float16's 0.1%, which of 255 is under a half
+            inverse = tl.fma(tl.fma(divisor, inverse, tl.full((), 1, tl.float16)), inverse, inverse)
+    else:
+        inverse = reciprocal(divisor)
+    quotient = tl.fma(tl.abs(a), tl.abs(inverse), tl.full((), rounder(a.dtype), a.dtype))
+    return quotient.to(signed(a.dtype), bitcast=True)
+
+
+@triton.jit
+def wide_quotient(a: tl.tensor, divisor: tl.tensor) -> tl.tensor:
+    """a / divisor for int32 or int64 values that divide exactly, a float's worth of digits at a time."""
+    REAL: tl.constexpr = tl.float64 if a.dtype == tl.int64 and has_fast_float64() else tl.float32
+    inverse = reciprocal(divisor.to(REAL))
+    if REAL == tl.float64:
+        inverse = tl.fma(tl.fma(-divisor.to(REAL), inverse, tl.full((), 1, REAL)), inverse, inverse)
+    # A round settles 21 bits in float32 and 37 in float64. What is left is again a multiple of the
+    # divisor, so the round that leaves an error under a half is exact.
+    quotient = tl.zeros_like(a)
+    for _ in tl.static_range(2 * a.dtype.primitive_bitwidth // REAL.primitive_bitwidth):
+        digits = nearest_integer(a.to(REAL) * inverse, a.dtype)
+        quotient += digits
+        a -= digits * divisor
+    return quotient

@@ -1,0 +1,91 @@
+"""Hardware primitives, each in a fast NVIDIA form and a portable one. The algorithms above are one text."""
+
+import triton
+import triton.language as tl
+
+from workbench.backend.profile import has_ptx
+
+
+@triton.constexpr_function
+def signed(dtype: tl.dtype) -> tl.dtype:
+    """The signed integer type of the same width."""
+    return {8: tl.int8, 16: tl.int16, 32: tl.int32, 64: tl.int64}[dtype.primitive_bitwidth]
+
+
+@triton.constexpr_function
+def sign_bit(dtype: tl.dtype) -> int:
+    """The top bit alone, as a value of `signed(dtype)`."""
+    return -(1 << (dtype.primitive_bitwidth - 1))
+
+
+@triton.jit
+def from_bfloat16(bits: tl.tensor) -> tl.tensor:
+    """The float32 that bfloat16 bits, held in an int16, stand for."""
+    return (bits.to(tl.int32) << 16).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def to_bfloat16(x: tl.tensor) -> tl.tensor:
+    """float32 rounded to the nearest bfloat16, ties to even, as bits in an int16."""
+    if has_ptx():
+        rounded = x.to(tl.bfloat16).to(tl.int16, bitcast=True)
+    else:
+        bits = x.to(tl.int32, bitcast=True)
+        nearest = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        rounded = tl.where(x != x, 0x7FFF, nearest).to(tl.int16)
+    return rounded
+
+
+@triton.jit
+def reciprocal(x: tl.tensor) -> tl.tensor:
+    """1 / x for normal x and results: within 2^-22 for float32, and within 2^-19 for float64."""
+    if not has_ptx():
+        result = 1.0 / x
+    elif x.dtype == tl.float64:
+        result = tl.inline_asm_elementwise("rcp.approx.ftz.f64 $0, $1;", "=d,d", [x], tl.float64, True, 1)
+    else:
+        result = tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+    return result
+
+
+@triton.jit
+def rough_negative_reciprocal(x: tl.tensor) -> tl.tensor:
+    """-1 / x within 5.2%, by one integer subtraction; at zero, a finite value near the type's largest.
+
+    A float's bits are a piecewise-linear logarithm, and the constant centres that line's error. The
+    special-function unit, which has an eighth of the multiply-add rate, stays idle.
+    """
+    if x.dtype == tl.float64:
+        high = (x.to(tl.uint64, bitcast=True) >> 32).to(tl.uint32)
+        result = ((0xFFDE6238 - high).to(tl.uint64) << 32).to(tl.float64, bitcast=True)
+    elif x.dtype == tl.float32:
+        result = (0xFEF311C7 - x.to(tl.uint32, bitcast=True)).to(tl.float32, bitcast=True)
+    elif has_ptx():  # two at once: for |x| below 30784 the low half never borrows from the high
+        result = tl.inline_asm_elementwise("sub.u32 $0, 0xF798F798, $1;", "=r,r", [x], tl.float16, True, 2)
+    else:
+        result = (0xF798 - x.to(tl.uint16, bitcast=True)).to(tl.float16, bitcast=True)
+    return result
+
+
+@triton.jit
+def nearest_integer(x: tl.tensor, INTEGER: tl.constexpr) -> tl.tensor:
+    """`x` rounded to int32 or int64. Beyond the type's range it saturates, to within a float's spacing."""
+    if not has_ptx():
+        TOP: tl.constexpr = 2.0 ** (INTEGER.primitive_bitwidth - 1) * (1 - 2.0**-24)
+        nearest = tl.where(tl.abs(x) < 2.0**x.dtype.fp_mantissa_width, tl.floor(x + 0.5), x)
+        result = tl.where(nearest < TOP, tl.where(nearest > -TOP, nearest, -TOP), TOP).to(INTEGER)
+    else:
+        result = tl.inline_asm_elementwise(
+            _round_instruction(INTEGER, x.dtype), _round_registers(INTEGER, x.dtype), [x], INTEGER.scalar, True, 1
+        )
+    return result
+
+
+@triton.constexpr_function
+def _round_instruction(integer: tl.dtype, real: tl.dtype) -> str:
+    return f"cvt.rni.s{integer.primitive_bitwidth}.f{real.primitive_bitwidth} $0, $1;"
+
+
+@triton.constexpr_function
+def _round_registers(integer: tl.dtype, real: tl.dtype) -> str:
+    return ("=l," if integer.is_int64() else "=r,") + ("d" if real.is_fp64() else "f")

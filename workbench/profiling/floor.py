@@ -1,0 +1,71 @@
+"""The memory floor: the best kernel that only moves a case's bytes."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from triton.testing import do_bench
+
+# Words per program and warps, each tried with and without a streaming hint on the loads.
+_SHAPES = ((512, 4), (1024, 4), (2048, 4), (4096, 8))
+_EVICTION_POLICIES = ("", "evict_first")
+
+
+class Traffic(NamedTuple):
+    """The bytes of each input, and of each output."""
+
+    read: tuple[int, ...]
+    written: tuple[int, ...]
+
+
+def traffic_of(inputs: Iterable[object], outputs: Iterable[object]) -> Traffic:
+    """Each distinct element counts once: padding does not, nor the repeats of an expanded view."""
+
+    def sizes(values: Iterable[object]) -> tuple[int, ...]:
+        return tuple(
+            prod(size for size, stride in zip(each.shape, each.stride(), strict=True) if stride) * each.itemsize
+            for each in values
+            if isinstance(each, torch.Tensor) and each.numel()
+        )
+
+    return Traffic(sizes(inputs), sizes(outputs))
+
+
+@triton.jit
+def _move(
+    buffers: tl.tuple, words: tl.tuple, SOURCES: tl.constexpr, BLOCK: tl.constexpr, EVICTION: tl.constexpr
+) -> None:
+    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    data = index.to(tl.int32) * 0x2545F491  # varied bits, as real results have
+    for i in tl.static_range(SOURCES):
+        data ^= tl.load(buffers[i] + index, index < words[i], 0, eviction_policy=EVICTION)
+    for i in tl.static_range(SOURCES, len(buffers)):
+        tl.store(buffers[i] + index, data, index < words[i])
+
+
+def mover(traffic: Traffic, device: torch.device) -> Callable[[], None]:
+    """A call that moves these bytes between dense buffers of its own, in the fastest way found."""
+    return _mover(traffic, device, *_best_settings(traffic, device))
+
+
+@cache
+def _best_settings(traffic: Traffic, device: torch.device) -> tuple[tuple[int, int], str]:
+    def time(settings: tuple[tuple[int, int], str]) -> float:
+        return float(do_bench(_mover(traffic, device, *settings), warmup=1, rep=6, return_mode="median"))
+
+    return min(product(_SHAPES, _EVICTION_POLICIES), key=time)
+
+
+def _mover(traffic: Traffic, device: torch.device, shape: tuple[int, int], eviction: str) -> Callable[[], None]:
+    block, warps = shape
+    # Triton keeps masked loads as vectors only for lengths that are multiples of 16.
+    words = tuple(16 * triton.cdiv(size, 64) for size in (*traffic.read, *traffic.written))
+    generator = torch.Generator(device)
+    buffers = tuple(torch.empty(count, dtype=torch.int32, device=device).random_(generator=generator) for count in words)
+    launch = _move[(triton.cdiv(max(words), block),)]
+    return lambda: launch(buffers, words, len(traffic.read), block, eviction, num_warps=warps)
