@@ -40,3 +40,7 @@ def platform_of(device: torch.device) -> Platform:
         target = triton.runtime.driver.active.get_current_target()
     chosen = profile.select(target.backend, target.arch, target.warp_size)
     return Platform(torch.cuda.get_device_name(device), chosen.name)
+
+
+def warp_size(device: torch.device) -> int:
+    return 32 if device.type == "cpu" else getattr(torch.cuda.get_device_properties(device), "warp_size", 32)

@@ -5,10 +5,14 @@ from functools import lru_cache
 from typing import Any
 
 import torch
+import triton
 from triton import knobs
 
 from workbench.backend import torch_compat
 from workbench.backend.program import Program
+
+# The Triton whose C launcher we have run directly, without its Python wrapper. Its arguments change by release.
+_KNOWN_LAUNCHER = "3.6.0"
 
 
 @lru_cache(maxsize=4096)
@@ -19,30 +23,37 @@ def _loaded(program: Program, _constants: str, device: int) -> Any:
     return compiled
 
 
-def launcher(program: Program, grid: int, device: int) -> Callable[..., None]:
-    """A function that runs `program` on raw arguments, on `device` and its current stream."""
+def launcher(program: Program, grid: int, fixed: tuple[Any, ...], device: int) -> Callable[[Any], None]:
+    """A function that runs `program` on the device's current stream, given its first argument."""
     compiled = _loaded(program, repr(program.parameters), device)  # 1, 1.0 and True are equal keys
     public = compiled[grid, 1, 1]
 
-    def launch_publicly(*arguments: Any) -> None:
+    def launch_publicly(first: Any) -> None:
         with torch.cuda.device(device):
-            public(*arguments)
+            public(first, *fixed)
 
     try:
-        run, function, metadata = _internals(compiled)
+        run, settings = _entry_point(compiled)
         hooks = knobs.runtime.launch_enter_hook.calls
     except AttributeError:
         return launch_publicly
     current_device, current_stream = torch_compat.current_device, torch_compat.current_stream
+    several_devices = torch.cuda.device_count() > 1
 
-    def launch(*arguments: Any) -> None:
-        if hooks or current_device() != device:  # a profiler that hooks Triton must see the launch
-            launch_publicly(*arguments)
+    def launch(first: Any) -> None:
+        if hooks or (several_devices and current_device() != device):  # a profiler's hook must see it
+            launch_publicly(first)
         else:
-            run(grid, 1, 1, current_stream(device), function, metadata, None, None, None, *arguments)
+            run(grid, 1, 1, current_stream(device), *settings, first, *fixed)
 
     return launch
 
 
-def _internals(compiled: Any) -> tuple[Any, Any, Any]:
-    return compiled.run, compiled.function, compiled.packed_metadata
+def _entry_point(compiled: Any) -> tuple[Callable[..., None], tuple[Any, ...]]:
+    """The lowest callable known for this Triton, and what it takes between the stream and the arguments."""
+    run, no_hooks = compiled.run, (None, None, None)
+    known = triton.__version__ == _KNOWN_LAUNCHER and type(run).__module__ == "triton.backends.nvidia.driver"
+    if known and not (run.global_scratch_size or run.profile_scratch_size):
+        flags = (run.launch_cooperative_grid, run.launch_pdl, None, None)
+        return run.launch, (compiled.function, *flags, compiled.packed_metadata, *no_hooks)
+    return run, (compiled.function, compiled.packed_metadata, *no_hooks)

@@ -53,13 +53,13 @@ def interpreting() -> Iterator[None]:
         yield
 
 
-def launcher(program: Program, grid: int) -> Callable[..., None]:
-    """A function that interprets `program` on raw arguments: addresses of CPU memory, and numbers."""
+def launcher(program: Program, grid: int, fixed: tuple[Any, ...]) -> Callable[[Any], None]:
+    """A function that interprets `program`, given its first argument. Pointers are addresses."""
 
-    def launch(*arguments: Any) -> None:
+    def launch(first: Any) -> None:
         with interpreting():
             kernel = _interpreted(program.kernel.fn).rewrite()
-            values = _values(program.parameters, arguments)
+            values = _values(program.parameters, (first, *fixed))
             interpreter.interpreter_builder.set_grid_dim(grid, 1, 1)
             for program_id in range(grid):
                 interpreter.interpreter_builder.set_grid_idx(program_id, 0, 0)

@@ -19,6 +19,7 @@ current_device = _private("_C._cuda_getDevice", torch.cuda.current_device)
 current_stream = _private(
     "_C._cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream
 )
+mark_written = _private("_C._increment_version", torch.autograd.graph.increment_version)
 # Where we cannot ask, assume that something is watching: the dispatcher is slower but always right.
 _dispatch_modes = _private("_C._len_torch_dispatch_stack", lambda: 1)
 _functorch_active = _private("_C._are_functorch_transforms_active", lambda: True)
@@ -27,15 +28,16 @@ _empty_on_current_gpu = _private(
     "_C._dynamo.guards._empty_strided_cuda",
     lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cuda"),
 )
+_FORWARD_AD = vars(forward_ad)
 
 
 def is_watched() -> bool:
     """Whether a tracer, a dispatch mode, vmap or forward AD needs to see each operator call."""
-    return bool(
+    return (
         _dispatch_modes()
         or _functorch_active()
         or _jit_tracing()
-        or getattr(forward_ad, "_current_level", 0) >= 0
+        or _FORWARD_AD.get("_current_level", 0) >= 0
     )
 
 

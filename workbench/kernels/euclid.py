@@ -9,7 +9,13 @@ import triton
 import triton.language as tl
 
 from workbench.backend.profile import has_fast_float64
-from workbench.kernels.primitives import nearest_integer, reciprocal, rough_negative_reciprocal, signed
+from workbench.kernels.primitives import (
+    bytes_to_float16,
+    nearest_integer,
+    reciprocal,
+    rough_negative_reciprocal,
+    signed,
+)
 
 
 @triton.constexpr_function
@@ -27,14 +33,24 @@ def unit(real: tl.dtype) -> float:
 @triton.jit
 def to_real(n: tl.tensor, REAL: tl.constexpr) -> tl.tensor:
     """n units, exactly. Two additions cost less than a conversion, which runs at an eighth of the rate."""
-    origin = tl.full((), rounder(REAL) * unit(REAL), REAL)
-    return (origin.to(signed(REAL), bitcast=True) + n.to(signed(REAL))).to(REAL, bitcast=True) - origin
+    if tl.float16 == REAL:
+        x = bytes_to_float16(n)
+    else:
+        origin = tl.full((), rounder(REAL) * unit(REAL), REAL)
+        x = (origin.to(signed(REAL), bitcast=True) + n.to(signed(REAL))).to(REAL, bitcast=True) - origin
+    return x
+
+
+@triton.jit
+def to_low_bits(x: tl.tensor) -> tl.tensor:
+    """A float whose low bits are x's count of units."""
+    return x + tl.full((), rounder(x.dtype) * unit(x.dtype), x.dtype)
 
 
 @triton.jit
 def to_integer(x: tl.tensor) -> tl.tensor:
-    origin = tl.full((), rounder(x.dtype) * unit(x.dtype), x.dtype)
-    return (x + origin).to(signed(x.dtype), bitcast=True) - origin.to(signed(x.dtype), bitcast=True)
+    origin = to_low_bits(tl.zeros((), x.dtype))
+    return to_low_bits(x).to(signed(x.dtype), bitcast=True) - origin.to(signed(x.dtype), bitcast=True)
 
 
 @triton.jit
@@ -83,34 +99,46 @@ def _width(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def wide_gcd(a: tl.tensor, b: tl.tensor, LEAD: tl.constexpr, STRIDE: tl.constexpr, ISTRIDE: tl.constexpr, ACCURATE: tl.constexpr) -> tl.tensor:
+def wide_gcd(
+    a: tl.tensor,
+    b: tl.tensor,
+    LEAD: tl.constexpr,
+    STRIDE: tl.constexpr,
+    ISTRIDE: tl.constexpr,
+    ACCURATE: tl.constexpr,
+) -> tl.tensor:
     """Plus or minus the gcd of int32 or int64 values. Integer steps shrink them until a float holds them."""
     REAL: tl.constexpr = tl.float64 if a.dtype == tl.int64 and has_fast_float64() else tl.float32
     x, y = a.to(tl.float32), b.to(tl.float32)
     # `rounder` allows quotients up to 2^(m-1), and the rough reciprocal may add 5.2%.
-    while _width(x, y) > 0.9 * 2.0 ** (REAL.fp_mantissa_width - 1):
+    width = _width(x, y)
+    while width > 0.9 * 2.0 ** (REAL.fp_mantissa_width - 1):
         for step in tl.static_range(ISTRIDE):
             # The true result fits the type, so it does not matter if the product wraps.
             inverse = reciprocal(-y) if step < ACCURATE else rough_negative_reciprocal(y)
             a, b = b, a + nearest_integer(x * inverse, a.dtype) * b
             x, y = y, b.to(tl.float32)
-    # A pair with a zero is finished, and its gcd may be too large for the float.
-    finished = (x == 0) | (y == 0)
-    rest = real_gcd(to_real(tl.where(finished, 0, a), REAL), to_real(tl.where(finished, 0, b), REAL), LEAD, STRIDE)
-    return tl.where(finished, a + b, 0) + to_integer(rest).to(a.dtype)
+        width = _width(x, y)
+    gcd = a + b
+    if width > 0:
+        # A pair with a zero is finished, and its gcd may be too large for the float.
+        finished = (x == 0) | (y == 0)
+        a, b = tl.where(finished, 0, a), tl.where(finished, 0, b)
+        rest = real_gcd(to_real(a, REAL), to_real(b, REAL), LEAD, STRIDE)
+        gcd = tl.where(finished, gcd, to_integer(rest).to(a.dtype))
+    return gcd
 
 
 @triton.jit
 def narrow_quotient(a: tl.tensor, divisor: tl.tensor) -> tl.tensor:
-    """|a / divisor| in the low bits of an integer, for float16 or float32 that divide exactly."""
+    """|a / divisor| in the low bits of a float, for float16 or float32 that divide exactly."""
     if a.dtype == tl.float16:
         inverse = rough_negative_reciprocal(divisor)
         for _ in tl.static_range(2):  # Newton: 5%, 0.3%, then float16's 0.1%, which of 255 is under a half
             inverse = tl.fma(tl.fma(divisor, inverse, tl.full((), 1, tl.float16)), inverse, inverse)
     else:
         inverse = reciprocal(divisor)
-    quotient = tl.fma(tl.abs(a), tl.abs(inverse), tl.full((), rounder(a.dtype), a.dtype))
-    return quotient.to(signed(a.dtype), bitcast=True)
+    return tl.fma(tl.abs(a), tl.abs(inverse), tl.full((), rounder(a.dtype), a.dtype))
 
 
 @triton.jit
@@ -118,7 +146,7 @@ def wide_quotient(a: tl.tensor, divisor: tl.tensor) -> tl.tensor:
     """a / divisor for int32 or int64 values that divide exactly, a float's worth of digits at a time."""
     REAL: tl.constexpr = tl.float64 if a.dtype == tl.int64 and has_fast_float64() else tl.float32
     inverse = reciprocal(divisor.to(REAL))
-    if REAL == tl.float64:
+    if tl.float64 == REAL:
         inverse = tl.fma(tl.fma(-divisor.to(REAL), inverse, tl.full((), 1, REAL)), inverse, inverse)
     # A round settles 21 bits in float32 and 37 in float64. What is left is again a multiple of the
     # divisor, so the round that leaves an error under a half is exact.

@@ -37,6 +37,73 @@ def to_bfloat16(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def bytes_to_float16(x: tl.tensor) -> tl.tensor:
+    """x / 256 for int8 or uint8 x, exactly. The byte becomes the low bits of 6.0, which is then taken off."""
+    FLIP: tl.constexpr = 0x80 if x.dtype.is_int_signed() else 0
+    if has_ptx():
+        biased = tl.inline_asm_elementwise(_spread_bytes(FLIP), "=r,=r,r", [x], tl.float16, True, 4)
+    else:
+        biased = ((x.to(tl.uint8).to(tl.uint16) ^ FLIP) | 0x4600).to(tl.float16, bitcast=True)
+    return biased - (6 + FLIP / 256)
+
+
+@triton.constexpr_function
+def _spread_bytes(flip: int) -> str:
+    return f"""{{
+        .reg .b32 four;
+        xor.b32 four, $2, {flip * 0x01010101:#x};
+        prmt.b32 $0, four, 0x46, 0x4140;
+        prmt.b32 $1, four, 0x46, 0x4342;
+    }}"""
+
+
+@triton.jit
+def low_byte_product(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    """The product of the low bytes of two float16, as a uint8 that wraps."""
+    if has_ptx():
+        product = tl.inline_asm_elementwise(
+            """{
+                .reg .b32 p0, p1, p2, p3, high;
+                mul.lo.u32 p0, $1, $3;
+                shr.u32 p1, $1, 16;
+                shr.u32 high, $3, 16;
+                mul.lo.u32 p1, p1, high;
+                mul.lo.u32 p2, $2, $4;
+                shr.u32 p3, $2, 16;
+                shr.u32 high, $4, 16;
+                mul.lo.u32 p3, p3, high;
+                prmt.b32 p0, p0, p1, 0x40;
+                prmt.b32 p2, p2, p3, 0x40;
+                prmt.b32 $0, p0, p2, 0x5410;
+            }""",
+            "=r,r,r,r,r",
+            [x, y],
+            tl.uint8,
+            True,
+            4,
+        )
+    else:
+        product = x.to(tl.uint16, bitcast=True).to(tl.uint8) * y.to(tl.uint16, bitcast=True).to(tl.uint8)
+    return product
+
+
+@triton.jit
+def trailing_zeros(x: tl.tensor) -> tl.tensor:
+    """The zero bits below the lowest one of a uint32 or uint64. For 0 it is some valid shift count."""
+    if not has_ptx():  # the lowest one alone is a power of two, whose exponent is the count
+        count = ((x & (0 - x)).to(tl.float32).to(tl.uint32, bitcast=True) >> 23) - 127
+    elif x.dtype == tl.uint64:
+        count = tl.inline_asm_elementwise(
+            "{ .reg .b64 r; brev.b64 r, $1; bfind.shiftamt.u64 $0, r; }", "=r,l", [x], tl.uint32, True, 1
+        )
+    else:
+        count = tl.inline_asm_elementwise(
+            "{ .reg .b32 r; brev.b32 r, $1; bfind.shiftamt.u32 $0, r; }", "=r,r", [x], tl.uint32, True, 1
+        )
+    return (count & (x.dtype.primitive_bitwidth - 1)).to(x.dtype)
+
+
+@triton.jit
 def reciprocal(x: tl.tensor) -> tl.tensor:
     """1 / x for normal x and results: within 2^-22 for float32, and within 2^-19 for float64."""
     if not has_ptx():
@@ -76,7 +143,12 @@ def nearest_integer(x: tl.tensor, INTEGER: tl.constexpr) -> tl.tensor:
         result = tl.where(nearest < TOP, tl.where(nearest > -TOP, nearest, -TOP), TOP).to(INTEGER)
     else:
         result = tl.inline_asm_elementwise(
-            _round_instruction(INTEGER, x.dtype), _round_registers(INTEGER, x.dtype), [x], INTEGER.scalar, True, 1
+            _round_instruction(INTEGER, x.dtype),
+            _round_registers(INTEGER, x.dtype),
+            [x],
+            INTEGER.scalar,
+            True,
+            1,
         )
     return result
 

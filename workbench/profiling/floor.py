@@ -28,7 +28,8 @@ def traffic_of(inputs: Iterable[object], outputs: Iterable[object]) -> Traffic:
 
     def sizes(values: Iterable[object]) -> tuple[int, ...]:
         return tuple(
-            prod(size for size, stride in zip(each.shape, each.stride(), strict=True) if stride) * each.itemsize
+            prod(size for size, stride in zip(each.shape, each.stride(), strict=True) if stride)
+            * each.itemsize
             for each in values
             if isinstance(each, torch.Tensor) and each.numel()
         )
@@ -61,11 +62,15 @@ def _best_settings(traffic: Traffic, device: torch.device) -> tuple[tuple[int, i
     return min(product(_SHAPES, _EVICTION_POLICIES), key=time)
 
 
-def _mover(traffic: Traffic, device: torch.device, shape: tuple[int, int], eviction: str) -> Callable[[], None]:
+def _mover(
+    traffic: Traffic, device: torch.device, shape: tuple[int, int], eviction: str
+) -> Callable[[], None]:
     block, warps = shape
     # Triton keeps masked loads as vectors only for lengths that are multiples of 16.
     words = tuple(16 * triton.cdiv(size, 64) for size in (*traffic.read, *traffic.written))
     generator = torch.Generator(device)
-    buffers = tuple(torch.empty(count, dtype=torch.int32, device=device).random_(generator=generator) for count in words)
+    buffers = tuple(
+        torch.empty(count, dtype=torch.int32, device=device).random_(generator=generator) for count in words
+    )
     launch = _move[(triton.cdiv(max(words), block),)]
     return lambda: launch(buffers, words, len(traffic.read), block, eviction, num_warps=warps)

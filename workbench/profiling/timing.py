@@ -40,7 +40,9 @@ class Timer:
             raise ValueError(f"the timer's method is 'do_bench' or 'graph', not {self.method!r}")
         if not isinstance(self.rounds, int) or self.rounds < 5:
             raise ValueError(f"an interval needs at least 5 rounds, not {self.rounds!r}")
-        if not (self.warmup_ms >= 0 and self.rep_ms > 0 and 0 <= self.tolerance < 1 and 0 < self.confidence < 1):
+        if not (
+            self.warmup_ms >= 0 and self.rep_ms > 0 and 0 <= self.tolerance < 1 and 0 < self.confidence < 1
+        ):
             raise ValueError(f"times must be positive, and tolerance and confidence between 0 and 1: {self}")
 
 

@@ -79,6 +79,10 @@ class Definition:
 
 def output_dtypes(outputs: int | Sequence[torch.dtype | None]) -> tuple[torch.dtype | None, ...]:
     dtypes = (None,) * outputs if isinstance(outputs, int) else outputs
-    if not isinstance(dtypes, Sequence) or not dtypes or not all(isinstance(d, torch.dtype | None) for d in dtypes):
+    if (
+        not isinstance(dtypes, Sequence)
+        or not dtypes
+        or not all(isinstance(d, torch.dtype | None) for d in dtypes)
+    ):
         raise TypeError(f"outputs must be a count, or a sequence of torch dtypes and None, not {outputs!r}")
     return tuple(dtypes)

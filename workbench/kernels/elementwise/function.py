@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 import triton
-from torch import Tensor
+from torch import Tensor, get_default_dtype, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.nn import Parameter
 
+from workbench.backend import profile
 from workbench.backend.device import Platform
 from workbench.backend.program import target_named
 from workbench.backend.torch_compat import is_watched
@@ -22,7 +23,6 @@ from workbench.kernels.elementwise.plan import Plan
 from workbench.kernels.elementwise.settings import Launch, launch_table
 
 _MOST_PLANS = 4096
-_NUMBERS = (float, int, bool)
 
 
 class Elementwise:
@@ -35,7 +35,7 @@ class Elementwise:
         self._name, self._inputs, self._outputs = definition.name, definition.inputs, len(definition.outputs)
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._tables: dict[tuple[torch.dtype, torch.device], list[Tensor]] = {}
-        self.op = registration.register(definition, lambda inputs, constants: self._run(inputs, (), constants))
+        self.op = registration.register(definition, partial(self._run, dispatched=True))
 
     def __repr__(self) -> str:
         return f"<elementwise {self._name}({', '.join(self._inputs)})>"
@@ -43,18 +43,36 @@ class Elementwise:
     def __call__(self, *inputs: Any, out: Any = None, **constants: Any) -> Any:
         if len(inputs) != len(self._inputs):
             inputs = self._bind(inputs, constants)
-        outs = () if out is None else targets.as_targets(self._name, out, self._outputs)
+        if out is None:
+            operands = inputs
+        elif type(out) is Tensor and self._outputs == 1:
+            operands = inputs + (out,)
+        else:
+            operands = inputs + targets.as_targets(self._name, out, self._outputs)
         if is_compiling() or is_watched():
-            return self._dispatch(inputs, outs, constants)
-        for each in inputs + outs:
-            if type(each) is Tensor or type(each) is Parameter:
-                if each.requires_grad and torch.is_grad_enabled():
-                    return self._dispatch(inputs, outs, constants)
-            elif type(each) not in _NUMBERS:
-                return self._dispatch(inputs, outs, constants)
-        return self._run(inputs, outs, constants)  # nothing needs the dispatcher, which doubles the host cost
+            return self._dispatch(operands, constants)
+        return self._run(operands, constants, False)
 
-    def configure(self, launch: Launch | Mapping[Any, Launch] | None = None, **constants: Constant) -> "Elementwise":
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Everything besides the math that decides what it computes and how fast, where not the default."""
+        d = self._definition
+        launch = {
+            " ".join(str(part) for part in key if part) or "any": each for key, each in d.launch.items()
+        }
+        everything = {
+            "outputs": d.outputs if d.outputs != (None,) else None,
+            "to_float": d.to_float,
+            "bits": d.bits,
+            "tables": d.tables,
+            "constants": d.overrides,
+            "launch": launch if set(launch.values()) != {Launch()} else None,
+        }
+        return {name: value for name, value in everything.items() if value}
+
+    def configure(
+        self, launch: Launch | Mapping[Any, Launch] | None = None, **constants: Constant
+    ) -> "Elementwise":
         """A new function with other launch settings, or other defaults for its constexprs."""
         old = self._definition
         table = old.launch if launch is None else launch_table(launch)
@@ -63,51 +81,63 @@ class Elementwise:
     def compile_for(self, target: str, *inputs: Any, **constants: Constant) -> Any:
         """Triton's compiled kernel for this call on `target`, such as "sm_90". Meta tensors will do."""
         result = promotion.describe(self._definition, inputs)
-        outs = [torch.empty_strided(result.shape, result.strides, dtype=d, device="meta") for d in result.dtypes]
+        outs = [
+            torch.empty_strided(result.shape, result.strides, dtype=d, device="meta") for d in result.dtypes
+        ]
         tables = self._tables_for(result.common, torch.device("cpu"))
         values = self._definition.constants(constants)
-        prepared = program.prepare(self._definition, [*inputs, *outs], result, tables, values, Platform(target, ""))
-        return prepared.program.compile(target_named(target))
+        gpu, operands = target_named(target), [*inputs, *outs]
+        platform = Platform(target, profile.select(gpu.backend, gpu.arch, gpu.warp_size).name)
+        prepared = program.prepare(
+            self._definition, operands, result, tables, values, platform, gpu.warp_size
+        )
+        return prepared.program.compile(gpu)
 
-    def _run(self, inputs: tuple[Any, ...], outs: tuple[Tensor, ...], constants: Mapping[str, Any]) -> Any:
-        operands = inputs + outs
-        key: list[Any] = [torch.get_default_dtype(), repr(constants) if constants else None]
+    def _run(self, operands: tuple[Any, ...], constants: Mapping[str, Any], dispatched: bool) -> Any:
+        """Launch directly, unless an operand needs the dispatcher, which would double the host cost."""
+        form: tuple[Any, ...] = (get_default_dtype(), repr(constants) if constants else None)
         arguments = []
-        try:
-            for each in operands:
-                if type(each) in _NUMBERS:
-                    key.append(type(each))
-                    arguments.append(each)
-                else:
-                    address = each.data_ptr()
-                    key += (each.dtype, each.shape, each.stride(), each.device, address & 15, each.is_neg())
-                    arguments.append(address)
-        except RuntimeError:  # a tensor without storage or strides
-            promotion.check_supported(self._name, each)
-            raise
-        plan = self._plans.get(form := tuple(key))
+        for x in operands:
+            kind = type(x)
+            if kind is float or kind is int or kind is bool:
+                form += (kind,)
+                arguments.append(x)
+            elif dispatched or (
+                (kind is Tensor or kind is Parameter) and not (x.requires_grad and is_grad_enabled())
+            ):
+                try:
+                    address = x.data_ptr()
+                except RuntimeError:  # it has no storage
+                    promotion.check_supported(self._name, x)
+                    raise
+                form += (x.dtype, x.shape, x.stride(), x.device, address & 15, x.is_neg())
+                arguments.append(address)
+            else:
+                return self._dispatch(operands, constants)
+        plan = self._plans.get(form)
         if plan is None:
+            inputs, outs = operands[: len(self._inputs)], operands[len(self._inputs) :]
             result = promotion.describe(self._definition, inputs)
             values = self._definition.constants(constants)
-            if outs:
-                fitted = all(out.shape == result.shape for out in outs)
-                targets.prepare(self._name, outs, result, inputs)
-                if not fitted:
-                    return self._run(inputs, outs, constants)
+            if outs and targets.prepare(self._name, outs, result, inputs):
+                return self._run(operands, constants, dispatched)
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             tables = self._tables_for(result.common, result.device)
             plan = self._plans[form] = Plan(self._definition, inputs, outs, result, tables, values)
-        return plan.run(operands, arguments, bool(outs))
+        return plan.run(operands, arguments)
 
-    def _dispatch(self, inputs: tuple[Any, ...], outs: tuple[Tensor, ...], constants: Mapping[str, Any]) -> Any:
+    def _dispatch(self, operands: tuple[Any, ...], constants: Mapping[str, Any]) -> Any:
+        inputs, outs = operands[: len(self._inputs)], operands[len(self._inputs) :]
         tensors = [each if isinstance(each, Tensor) else None for each in inputs]
         numbers = [None if isinstance(each, Tensor) else self._number(each) for each in inputs]
         for each in (*tensors, *outs):
             if each is None:
                 continue
-            if outs and each.requires_grad and torch.is_grad_enabled():
-                raise RuntimeError(f"{self._name}: out= does not support gradients, but an argument needs one")
+            if outs and each.requires_grad and is_grad_enabled():
+                raise RuntimeError(
+                    f"{self._name}: out= does not support gradients, but an argument needs one"
+                )
             if not is_compiling() and forward_ad.unpack_dual(each).tangent is not None:
                 raise NotImplementedError(f"{self._name} does not support forward-mode differentiation")
         results = self.op(*tensors, *numbers, repr(tuple(constants.items())) if constants else None)
@@ -127,7 +157,9 @@ class Elementwise:
         """Move inputs that were passed by name out of `keywords`."""
         named = self._inputs[len(inputs) :]
         if not named or any(name not in keywords for name in named):
-            raise TypeError(f"{self._name} takes the inputs ({', '.join(self._inputs)}) but got {len(inputs)}")
+            raise TypeError(
+                f"{self._name} takes the inputs ({', '.join(self._inputs)}) but got {len(inputs)}"
+            )
         return inputs + tuple(keywords.pop(name) for name in named)
 
     def _tables_for(self, dtype: torch.dtype, device: torch.device) -> list[Tensor]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from math import prod
 from typing import Any, NamedTuple
 
@@ -14,14 +15,12 @@ from workbench.kernels.elementwise.settings import Launch
 VECTOR_BYTES = 16
 # The interpreter pays per instruction, not per element, so it takes blocks up to this large.
 INTERPRETER_BLOCK = 1 << 16
-# Elements a thread takes when the settings name no block, as vectors of the widest operand.
-VECTORS = {"flat": 2, "broadcast": 4, "transposed": 4, "chunks": 2}
-SCALARS_PER_THREAD = 8
+
+Vectorised = Sequence[bool]
+"""For each operand, whether it moves in aligned 16-byte vectors."""
 
 
 class Memory(NamedTuple):
-    """An operand as the walk sees it. A number counts as an aligned broadcast."""
-
     itemsize: int
     misalignment: int
 
@@ -33,29 +32,23 @@ class Multiple(NamedTuple):
     of: int = 1
 
 
-@dataclass(frozen=True)
-class Walk:
+class Walk(NamedTuple):
     kernel: Any
     grid: int
+    warps: int
     rows: int
     columns: int
     ragged: bool
-    aligned: tuple[bool, ...]
-    """For each operand, whether the compiler may take its pointer as 16-byte aligned."""
-    dimensions: Sequence[Dimension]
+    vectorised: Vectorised
+    axes: Sequence[Dimension]
+    """The one or two dimensions on which a stride of 0 or 1 is compiled in."""
     arguments: tuple[Any, ...]
-
-
-def choose_walk(
-    dimensions: Sequence[Dimension], memory: Sequence[Memory], inputs: int, launch: Launch, interpreted: bool
-) -> Walk:
-    return _Planner(dimensions, memory, inputs, launch, interpreted).walk()
 
 
 def divisor(size: int) -> tuple[Multiple, ...]:
     """`size`, with m and s such that n // size == (umulhi(n, m) + n) >> s for all n below 2^31.
 
-    Granlund and Montgomery's round-up method; 2^32 + m is the 33-bit reciprocal.
+    Granlund and Montgomery's round-up method: 2^32 + m is the reciprocal. m is passed as an int32.
     """
     shift = (size - 1).bit_length()
     multiplier = (((1 << shift) - size) << 32) // size + 1
@@ -63,143 +56,151 @@ def divisor(size: int) -> tuple[Multiple, ...]:
 
 
 @dataclass(frozen=True)
-class _Planner:
+class Planner:
+    """The default sizes here, in vectors or elements a thread, were the fastest on the H100."""
+
     dimensions: Sequence[Dimension]
     memory: Sequence[Memory]
     inputs: int
     launch: Launch
+    warp_size: int
     interpreted: bool
 
     def walk(self) -> Walk:
         inner, *outer = self.dimensions
-        if not outer:
-            if set(inner.strides) <= {0, 1} and self._is_aligned(inner.strides, []):
-                return self._flat()
-            return self._chunks()
-        if (across := self._disagreeing_axis()) is not None:
-            block = self._block("transposed")
-            columns = 1 << block.bit_length() // 2
-            # Even a mostly empty tile beats reading one element from each 32-byte sector.
-            if self._filled(across, block // columns, columns) >= 0.25:
-                return self._tiles(across, block // columns, columns)
-        elif self._is_broadcast() and self._has_whole_vectors():
-            block = self._block("broadcast")
-            # With one vector a thread across the tile, a broadcast row is loaded where it is used.
-            columns = min(self._threads() * VECTOR_BYTES // self._widest(), block)
-            if self._filled(1, block // columns, columns) >= 0.8:
-                return self._tiles(1, block // columns, columns)
-        return self._chunks()
+        along_rows = [step == 1 for step in inner.strides]
+        unit_steps = set(inner.strides) <= {0, 1}
+        if not outer and unit_steps and self._starts_aligned(along_rows):
+            return self._flat(along_rows)
+        if (across := self._disagreeing_axis()) and (walk := self._transposing_tiles(across)):
+            return walk
+        if unit_steps and self._starts_aligned(along_rows) and inner.size % self._lanes(along_rows) == 0:
+            return self._broadcasting_tiles(along_rows) or self._chunks(self._lanes(along_rows), along_rows)
+        if unit_steps and self._can_realign(along_rows):
+            return self._chunks(self._lanes(along_rows), self._none(), ragged=True)
+        return self._chunks(1, self._none())
 
-    def _flat(self) -> Walk:
-        [(count, steps)] = self.dimensions
-        block = self._enlarged(self._block("flat"), count, INTERPRETER_BLOCK)
-        ragged = count % self._lanes(steps) != 0
-        arguments = (Multiple(count, 1 if ragged else self._lanes(steps)),)
-        aligned = tuple(step == 1 for step in steps)
-        return Walk(walks.flat, cdiv(count, block), 1, block, ragged, aligned, self.dimensions, arguments)
+    def _flat(self, vectorised: Vectorised) -> Walk:
+        count, lanes = self.dimensions[0].size, self._lanes(vectorised)
+        warps, block = self._size(2 * self._vector())
+        block = self._enlarged(block, count, INTERPRETER_BLOCK)
+        ragged = count % lanes != 0
+        arguments = (Multiple(count, 1 if ragged else lanes),)
+        return Walk(
+            walks.flat, cdiv(count, block), warps, 1, block, ragged, vectorised, self.dimensions, arguments
+        )
 
-    def _tiles(self, across: int, rows: int, columns: int) -> Walk:
+    def _transposing_tiles(self, across: int) -> Walk | None:
         inner, second = self.dimensions[0], self.dimensions[across]
+        vectorised = [1 in steps for steps in zip(inner.strides, second.strides, strict=True)]
+        lanes = self._lanes(vectorised)
+        if self._starts_aligned(vectorised) and inner.size % lanes == 0 and second.size % lanes == 0:
+            warps, block = self._size(4 * self._vector())
+        else:  # every element then needs registers for an address of its own
+            vectorised, lanes = self._none(), 1
+            warps, block = self._size(8, warps=8)
+        columns = 1 << block.bit_length() // 2
+        # Even a mostly empty tile beats reading one element of each 32-byte sector.
+        return self._tiles(
+            across, warps, block // columns, columns, vectorised, (lanes, lanes), least_fill=0.25
+        )
+
+    def _broadcasting_tiles(self, vectorised: Vectorised) -> Walk | None:
+        if not any(0 in strides[:2] and any(strides) for strides in self._strides_by_operand()):
+            return None
+        warps, block = self._size(4 * self._vector())
+        # With one vector a thread across the tile, a broadcast row is loaded where it is used.
+        columns = min(self.warp_size * warps * self._vector(), block)
+        factors = (self._lanes(vectorised), 1)
+        return self._tiles(1, warps, block // columns, columns, vectorised, factors, least_fill=0.8)
+
+    def _tiles(
+        self,
+        across: int,
+        warps: int,
+        rows: int,
+        columns: int,
+        vectorised: Vectorised,
+        factors: tuple[int, int],
+        least_fill: float,
+    ) -> Walk | None:
+        axes = [self.dimensions[0], self.dimensions[across]]
         batch = [each for axis, each in enumerate(self.dimensions) if axis not in (0, across)]
-        dimensions = [inner, second, *batch]
-        side = 1 << (INTERPRETER_BLOCK.bit_length() - 1) // 2
-        columns, rows = self._enlarged(columns, inner.size, side), self._enlarged(rows, second.size, side)
-        counts = [cdiv(inner.size, columns), cdiv(second.size, rows), *(each.size for each in batch)]
+        width, height = axes[0].size, axes[1].size
+        if width * height < least_fill * cdiv(width, columns) * columns * cdiv(height, rows) * rows:
+            return None
+        columns = self._enlarged(columns, width, max(INTERPRETER_BLOCK // rows, 1))
+        rows = self._enlarged(rows, height, max(INTERPRETER_BLOCK // columns, 1))
+        counts = [cdiv(width, columns), cdiv(height, rows), *(each.size for each in batch)]
+        sizes = (Multiple(width, factors[0]), Multiple(height, factors[1]))
+        arguments = (sizes, tuple(map(divisor, counts[:-1])), self._strides([*axes, *batch], vectorised))
+        return Walk(walks.tiles, prod(counts), warps, rows, columns, False, vectorised, axes, arguments)
 
-        # Vectors run along the rows for some operands and down the columns for others.
-        steps = [int(1 in pair) for pair in zip(inner.strides, second.strides, strict=True)]
-        if not any(down == 1 and along != 0 for along, down in zip(inner.strides, second.strides, strict=True)):
-            steps = [int(step == 1) for step in inner.strides]
-        lanes = self._lanes(steps)
-        fast_sizes = [each.size for each in (inner, second) if any(s == 1 and v for s, v in zip(each.strides, steps, strict=True))]
-        if not self._is_aligned(steps, dimensions) or any(size % lanes for size in fast_sizes):
-            steps, lanes = [0] * len(steps), 1
-        sizes = tuple(Multiple(each.size, lanes if each.size in fast_sizes else 1) for each in (inner, second))
-        arguments = (sizes, tuple(map(divisor, counts[:-1])), self._strides(dimensions, steps))
-        return Walk(walks.tiles, prod(counts), rows, columns, False, tuple(map(bool, steps)), dimensions, arguments)
-
-    def _chunks(self) -> Walk:
+    def _chunks(self, lanes: int, vectorised: Vectorised, ragged: bool = False) -> Walk:
         inner, *outer = self.dimensions
-        steps = [0] * len(self.memory)
-        lanes, ragged, block = 1, False, self.launch.block or SCALARS_PER_THREAD * self._threads()
-        if set(inner.strides) <= {0, 1}:
-            if self._has_whole_vectors():
-                steps = list(inner.strides)
-                lanes, block = self._lanes(steps), self._block("chunks")
-            elif self._can_realign():
-                lanes, ragged, block = self._lanes(inner.strides), True, self._block("chunks")
-        per_row = cdiv(inner.size + (lanes - 1) * ragged, lanes)
-        counts = [per_row, *(each.size for each in outer)]
+        warps, block = self._size(lanes if lanes > 1 else 4)
+        counts = [cdiv(inner.size + (lanes - 1) * ragged, lanes), *(each.size for each in outer)]
         rows = self._enlarged(block // lanes, prod(counts), max(INTERPRETER_BLOCK // lanes, 1))
         sizes = (Multiple(inner.size), Multiple(prod(counts)))
-        arguments = (sizes, tuple(map(divisor, counts[:-1])), self._strides(self.dimensions, steps))
-        grid = cdiv(prod(counts), rows)
-        return Walk(walks.chunks, grid, rows, lanes, ragged, tuple(map(bool, steps)), self.dimensions, arguments)
-
-    def _disagreeing_axis(self) -> int | None:
-        """The fastest axis of the first operand for which that is not the output's fastest."""
-        for position, step in enumerate(self.dimensions[0].strides):
-            strides = [(each.strides[position], axis) for axis, each in enumerate(self.dimensions)]
-            if step > 1 and (fastest := min(pair for pair in strides if pair[0]))[0] < step:
-                return fastest[1]
-        return None
-
-    def _is_broadcast(self) -> bool:
-        """Whether an operand that varies at all is constant along one of the two fastest axes."""
-        return any(
-            0 in strides[:2] and any(strides) for strides in zip(*(each.strides for each in self.dimensions), strict=True)
+        arguments = (sizes, tuple(map(divisor, counts[:-1])), self._strides(self.dimensions, vectorised))
+        return Walk(
+            walks.chunks, cdiv(prod(counts), rows), warps, rows, lanes, ragged, vectorised, [inner], arguments
         )
 
-    def _has_whole_vectors(self) -> bool:
-        width, steps = self.dimensions[0]
-        return set(steps) <= {0, 1} and width % self._lanes(steps) == 0 and self._is_aligned(steps, self.dimensions)
+    def _disagreeing_axis(self) -> int:
+        """The fastest axis of the first operand for which that is not the output's fastest, or else 0."""
+        for strides in self._strides_by_operand():
+            if strides[0] > (smallest := min(filter(None, strides), default=0)):
+                return strides.index(smallest)
+        return 0
 
-    def _can_realign(self) -> bool:
+    def _can_realign(self, along_rows: Vectorised) -> bool:
         """Shifting needs one item size, outputs that are cut alike, and rows worth the extra chunk."""
-        width, steps = self.dimensions[0]
-        sizes = {each.itemsize for each, step in zip(self.memory, steps, strict=True) if step}
-        outputs = {
-            (self.memory[position], tuple(each.strides[position] for each in self.dimensions))
-            for position in range(self.inputs, len(self.memory))
-        }
-        return len(sizes) == 1 and len(outputs) == 1 and width >= 4 * self._lanes(steps)
+        sizes = {each.itemsize for each in compress(self.memory, along_rows)}
+        outputs = set(list(zip(self.memory, self._strides_by_operand(), strict=True))[self.inputs :])
+        return (
+            len(sizes) == 1 and len(outputs) == 1 and self.dimensions[0].size >= 4 * self._lanes(along_rows)
+        )
 
-    def _is_aligned(self, vectorised: Sequence[int], dimensions: Sequence[Dimension]) -> bool:
-        """Whether every row of the vectorised operands starts on a multiple of 16 bytes."""
+    def _starts_aligned(self, vectorised: Vectorised) -> bool:
+        """Whether each run of consecutive elements of these operands starts on a multiple of 16 bytes."""
         return all(
             each.misalignment == 0
-            and all(d.strides[position] == 1 or d.strides[position] * each.itemsize % VECTOR_BYTES == 0 for d in dimensions)
-            and sum(d.strides[position] == 1 for d in dimensions) <= 1
-            for position, each in enumerate(self.memory)
-            if vectorised[position]
+            and sum(stride * each.itemsize % VECTOR_BYTES != 0 for stride in strides) <= 1
+            for each, strides in compress(
+                zip(self.memory, self._strides_by_operand(), strict=True), vectorised
+            )
         )
 
-    def _strides(self, dimensions: Sequence[Dimension], vectorised: Sequence[int]) -> tuple[Any, ...]:
+    def _strides(self, dimensions: Sequence[Dimension], vectorised: Vectorised) -> tuple[Any, ...]:
         return tuple(
             tuple(
-                Multiple(d.strides[position], VECTOR_BYTES // each.itemsize if vectorised[position] else 1)
+                Multiple(d.strides[position], VECTOR_BYTES // each.itemsize if vectors else 1)
                 for d in dimensions
             )
-            for position, each in enumerate(self.memory)
+            for position, (each, vectors) in enumerate(zip(self.memory, vectorised, strict=True))
         )
 
-    def _filled(self, across: int, rows: int, columns: int) -> float:
-        width, height = self.dimensions[0].size, self.dimensions[across].size
-        return width * height / (cdiv(width, columns) * columns * cdiv(height, rows) * rows)
+    def _strides_by_operand(self) -> list[tuple[int, ...]]:
+        return list(zip(*(each.strides for each in self.dimensions), strict=True))
 
-    def _lanes(self, vectorised: Sequence[int]) -> int:
-        sizes = [each.itemsize for each, step in zip(self.memory, vectorised, strict=True) if step]
-        return VECTOR_BYTES // min(sizes, default=VECTOR_BYTES)
+    def _none(self) -> Vectorised:
+        return [False] * len(self.memory)
 
-    def _widest(self) -> int:
-        operands = enumerate(self.memory)
-        return max(each.itemsize for position, each in operands if any(d.strides[position] for d in self.dimensions))
+    def _lanes(self, vectorised: Vectorised) -> int:
+        """Elements in a vector of the narrowest of these operands."""
+        return VECTOR_BYTES // min(
+            (each.itemsize for each in compress(self.memory, vectorised)), default=VECTOR_BYTES
+        )
 
-    def _threads(self) -> int:
-        return 32 * self.launch.warps
+    def _vector(self) -> int:
+        """Elements in a vector of the widest operand that is more than one value."""
+        varying = map(any, self._strides_by_operand())
+        return VECTOR_BYTES // max(each.itemsize for each in compress(self.memory, varying))
 
-    def _block(self, kind: str) -> int:
-        return self.launch.block or VECTORS[kind] * self._threads() * VECTOR_BYTES // self._widest()
+    def _size(self, per_thread: int, warps: int = 4) -> tuple[int, int]:
+        warps = self.launch.warps or warps
+        return warps, self.launch.block or self.warp_size * warps * per_thread
 
     def _enlarged(self, block: int, needed: int, limit: int) -> int:
         return min(next_power_of_2(needed), limit) if self.interpreted else block

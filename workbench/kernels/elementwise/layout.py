@@ -21,14 +21,18 @@ def broadcast_strides(tensor: torch.Tensor, shape: Sequence[int]) -> tuple[int, 
 def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """Whether the elements fill one stretch of memory exactly, in any order of dimensions."""
     expected = 1
-    for stride, size in sorted((stride, size) for size, stride in zip(shape, strides, strict=True) if size > 1):
+    for stride, size in sorted(
+        (stride, size) for size, stride in zip(shape, strides, strict=True) if size > 1
+    ):
         if stride != expected:
             return False
         expected *= size
     return True
 
 
-def result_strides(shape: Sequence[int], tensors: Sequence[torch.Tensor], all_tensors: bool) -> tuple[int, ...]:
+def result_strides(
+    shape: Sequence[int], tensors: Sequence[torch.Tensor], all_tensors: bool
+) -> tuple[int, ...]:
     """The strides that torch gives a new result, down to those of its size-1 dimensions."""
     first = tensors[0]
     if all_tensors and all(tensor.shape == first.shape for tensor in tensors):
@@ -78,7 +82,9 @@ def _fastest_first(shape: Sequence[int], operands: Sequence[Sequence[int]]) -> l
 def merge(shape: Sequence[int], operands: Sequence[Sequence[int]], lead: int) -> list[Dimension]:
     """Dimensions in operand `lead`'s memory order, fastest first, merged wherever all operands allow."""
     dimensions = [
-        Dimension(size, tuple(strides[axis] for strides in operands)) for axis, size in enumerate(shape) if size > 1
+        Dimension(size, tuple(strides[axis] for strides in operands))
+        for axis, size in enumerate(shape)
+        if size > 1
     ]
     merged: list[Dimension] = []
     for dimension in sorted(dimensions, key=lambda each: each.strides[lead]):

@@ -34,35 +34,45 @@ def prepare(
     tables: Sequence[torch.Tensor],
     constants: Mapping[str, Constant],
     platform: Platform,
+    warp_size: int,
 ) -> Prepared:
     """`operands` are the inputs and then the outputs. Only their metadata is read."""
     inputs = len(definition.inputs)
     tensors = [each if isinstance(each, torch.Tensor) else None for each in operands]
     strides = [
-        (0,) * len(result.shape) if each is None else layout.broadcast_strides(each, result.shape) for each in tensors
+        (0,) * len(result.shape) if each is None else layout.broadcast_strides(each, result.shape)
+        for each in tensors
     ]
     dimensions = layout.merge(result.shape, strides, lead=inputs)
     if dimensions[0].size == 1:  # a single element, which is all that a number is
         dimensions = [layout.Dimension(1, tuple(int(each is not None) for each in tensors))]
     memory = [Memory(4, 0) if each is None else Memory(each.itemsize, misalignment(each)) for each in tensors]
     launch = settings.choose(definition.launch, platform, result.common)
-    walk = geometry.choose_walk(dimensions, memory, inputs, launch, platform.profile == "interpreter")
+    walk = geometry.Planner(
+        dimensions, memory, inputs, launch, warp_size, platform.profile == "interpreter"
+    ).walk()
 
     slots, described = [], []
-    for position, (tensor, computed) in enumerate(zip(tensors, [result.common] * inputs + [*result.dtypes], strict=True)):
+    for position, (tensor, computed) in enumerate(
+        zip(tensors, [result.common] * inputs + [*result.dtypes], strict=True)
+    ):
         if tensor is None:
             dtype = _number_dtype(computed)
             slots.append(Slot(_type_name(TRITON_DTYPES[dtype])))
         else:
             dtype = tensor.dtype
             as_bits = definition.bits and (position < inputs or dtype == computed)
-            slots.append(_pointer(dtype, as_bits, VECTOR_BYTES if walk.aligned[position] else tensor.itemsize))
-        steps = [step if (step := each.strides[position]) < 2 else None for each in walk.dimensions[:2]]
-        if walk.kernel is not geometry.walks.tiles:
-            steps = steps[:1]
+            slots.append(
+                _pointer(dtype, as_bits, VECTOR_BYTES if walk.vectorised[position] else tensor.itemsize)
+            )
+        steps = [step if (step := each.strides[position]) < 2 else None for each in walk.axes]
         negated = tensor is not None and tensor.is_neg()
-        described.append(Operand(TRITON_DTYPES[dtype], TRITON_DTYPES[computed], tensor is None, negated, *steps))
-    spec = Spec(tuple(described), inputs, len(result.dtypes), definition.bits, walk.rows, walk.columns, walk.ragged)
+        described.append(
+            Operand(TRITON_DTYPES[dtype], TRITON_DTYPES[computed], tensor is None, negated, *steps)
+        )
+    spec = Spec(
+        tuple(described), inputs, len(result.dtypes), definition.bits, walk.rows, walk.columns, walk.ragged
+    )
 
     reach = max(walk.grid * walk.rows * walk.columns, *(layout.span(result.shape, each) for each in strides))
     index_type = "i32" if reach < NARROW_LIMIT else "i64"
@@ -78,7 +88,7 @@ def prepare(
     )
     addresses = tuple(table.data_ptr() for table in tables)
     fixed = (addresses, constexprs, _map(lambda each: each.value, walk.arguments), None, None)
-    return Prepared(Program(walk.kernel, parameters, launch.warps, launch.stages), walk.grid, fixed)
+    return Prepared(Program(walk.kernel, parameters, walk.warps, launch.stages), walk.grid, fixed)
 
 
 def misalignment(tensor: torch.Tensor) -> int:

@@ -104,5 +104,7 @@ def _device(name: str, tensors: Sequence[torch.Tensor]) -> torch.device:
     # As in torch, a 0-dim CPU tensor may join tensors of any device.
     devices = {tensor.device for tensor in tensors if tensor.dim() or tensor.device.type != "cpu"}
     if len(devices) > 1:
-        raise RuntimeError(f"{name}: tensors must share a device, not {' and '.join(sorted(map(str, devices)))}")
+        raise RuntimeError(
+            f"{name}: tensors must share a device, not {' and '.join(sorted(map(str, devices)))}"
+        )
     return devices.pop() if devices else torch.device("cpu")

@@ -1,7 +1,7 @@
 """Each function as a `torch.library` operator, for autograd, torch.compile and meta tensors.
 
 Every input has two places in the schema, `Tensor? x` and `Scalar? x_number`, because a Python
-number promotes differently from a 0-dim tensor. Constexprs travel as the text of a dict.
+number promotes differently from a 0-dim tensor. Constexprs travel as the text of their (name, value) pairs.
 """
 
 import ast
@@ -31,13 +31,16 @@ def register(definition: Definition, run: Callable[..., Any]) -> Any:
     def unpack(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         padded = [*arguments, *[None] * (count + 1)]  # the dispatcher drops trailing defaults
         inputs = tuple(padded[count + i] if padded[i] is None else padded[i] for i in range(count))
-        return inputs, dict(ast.literal_eval(padded[2 * count] or "{}"))
+        return inputs, _constants(padded[2 * count])
 
     def fake(*arguments: Any) -> Any:
         inputs, constants = unpack(arguments)
         definition.constants(constants)
         result = promotion.describe(definition, inputs)
-        outputs = [torch.empty_strided(result.shape, result.strides, dtype=d, device=result.device) for d in result.dtypes]
+        outputs = [
+            torch.empty_strided(result.shape, result.strides, dtype=d, device=result.device)
+            for d in result.dtypes
+        ]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -49,7 +52,9 @@ def register(definition: Definition, run: Callable[..., Any]) -> Any:
         if definition.backward is None:
             raise NotImplementedError(f"{definition.name} has no gradient: give @elementwise a backward=")
         inputs, constants = unpack([*ctx.saved_tensors, *ctx.others])
-        given = definition.backward(grads[0] if len(grads) == 1 else grads, *inputs, **definition.constants(constants))
+        given = definition.backward(
+            grads[0] if len(grads) == 1 else grads, *inputs, **definition.constants(constants)
+        )
         given = given if isinstance(given, tuple | list) else (given,)
         if len(given) != count:
             raise TypeError(f"{definition.name}'s backward must return {count} gradients, not {len(given)}")
@@ -61,6 +66,18 @@ def register(definition: Definition, run: Callable[..., Any]) -> Any:
     torch.library.register_fake(f"workbench::{name}", fake, lib=_LIBRARY)
     torch.library.register_autograd(f"workbench::{name}", backward, setup_context=save, lib=_LIBRARY)
     return getattr(torch.ops.workbench, name).default
+
+
+def _constants(text: str | None) -> dict[str, Any]:
+    if not text:
+        return {}
+    pairs = ast.parse(text, mode="eval")
+    return dict(ast.literal_eval(_NonFinite().visit(pairs)))
+
+
+class _NonFinite(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(float(node.id))  # repr writes inf and nan as bare names
 
 
 def _free_name(definition: Definition) -> str:

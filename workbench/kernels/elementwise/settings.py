@@ -11,16 +11,16 @@ from workbench.backend.device import Platform
 
 @dataclass(frozen=True)
 class Launch:
-    """Elements per program (None lets the engine choose by layout and dtype), warps and stages."""
+    """Elements per program, warps and stages. None lets the engine choose by layout and dtype."""
 
     block: int | None = None
-    warps: int = 4
+    warps: int | None = None
     stages: int = 1
 
     def __post_init__(self) -> None:
         if self.block is not None and not _is_power_of_two(self.block, 16, 1 << 20):
             raise ValueError(f"block must be a power of two from 16 to 2^20, not {self.block!r}")
-        if not _is_power_of_two(self.warps, 1, 32):
+        if self.warps is not None and not _is_power_of_two(self.warps, 1, 32):
             raise ValueError(f"warps must be a power of two from 1 to 32, not {self.warps!r}")
         if not isinstance(self.stages, int) or self.stages < 1:
             raise ValueError(f"stages must be a positive integer, not {self.stages!r}")

@@ -19,18 +19,20 @@ def as_targets(name: str, out: Any, count: int) -> tuple[torch.Tensor, ...]:
     return targets
 
 
-def prepare(name: str, targets: Sequence[torch.Tensor], result: Result, inputs: Sequence[Any]) -> None:
-    """Refuse an unusable target before any is touched; then give each the result's shape."""
+def prepare(name: str, targets: Sequence[torch.Tensor], result: Result, inputs: Sequence[Any]) -> bool:
+    """Refuse an unusable target before any is touched, then resize those that need it. Were there any?"""
     for target, dtype in zip(targets, result.dtypes, strict=True):
         _check(name, target, result, dtype, inputs)
         if _overlaps_itself(target):
             raise RuntimeError(f"{name}: several elements of out share one memory location; clone() it first")
-    for target in targets:
-        if target.shape != result.shape:
-            if target.numel():
-                message = f"{name}: out was resized from {tuple(target.shape)} to {result.shape}"
-                warnings.warn(message, stacklevel=2)
-            target.resize_(result.shape).as_strided_(result.shape, result.strides)
+    misshapen = [target for target in targets if target.shape != result.shape]
+    for target in misshapen:
+        if target.numel():
+            warnings.warn(
+                f"{name}: out was resized from {tuple(target.shape)} to {result.shape}", stacklevel=4
+            )
+        target.resize_(result.shape).as_strided_(result.shape, result.strides)
+    return bool(misshapen)
 
 
 def copy_into(
@@ -45,20 +47,28 @@ def copy_into(
         target.copy_(result)
 
 
-def _check(name: str, target: torch.Tensor, result: Result, dtype: torch.dtype, inputs: Sequence[Any]) -> None:
+def _check(
+    name: str, target: torch.Tensor, result: Result, dtype: torch.dtype, inputs: Sequence[Any]
+) -> None:
     check_supported(name, target)
     if target.device != result.device:
         raise RuntimeError(f"{name}: out is on {target.device} but the inputs are on {result.device}")
     if kind(dtype) > kind(target.dtype):
-        raise RuntimeError(f"{name}: a {dtype_name(dtype)} result can't be cast to out's {dtype_name(target.dtype)}")
+        raise RuntimeError(
+            f"{name}: a {dtype_name(dtype)} result can't be cast to out's {dtype_name(target.dtype)}"
+        )
     if target.shape != result.shape and any(target is each for each in inputs):
-        raise RuntimeError(f"{name}: out is an input of shape {tuple(target.shape)}, but the result's is {result.shape}")
+        raise RuntimeError(
+            f"{name}: out is an input of shape {tuple(target.shape)}, but the result's is {result.shape}"
+        )
 
 
 def _overlaps_itself(tensor: torch.Tensor) -> bool:
     if not tensor.numel():
         return False
-    dimensions = sorted((stride, size) for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1)
+    dimensions = sorted(
+        (stride, size) for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1
+    )
     reach = 0
     for stride, size in dimensions:
         if stride <= reach:
@@ -78,7 +88,9 @@ def _overlaps_itself(tensor: torch.Tensor) -> bool:
 def is_same_walk(target: torch.Tensor, other: torch.Tensor) -> bool:
     """Whether the two, started at one address, would hold each element in the same place."""
     strides = zip(target.shape, target.stride(), layout.broadcast_strides(other, target.shape), strict=True)
-    return target.itemsize == other.itemsize and all(size == 1 or ours == theirs for size, ours, theirs in strides)
+    return target.itemsize == other.itemsize and all(
+        size == 1 or ours == theirs for size, ours, theirs in strides
+    )
 
 
 def refuse_shared_memory(name: str, target: torch.Tensor, other: torch.Tensor) -> None:

@@ -99,13 +99,14 @@ def _tile(
     inside = tl.full((), 1, tl.int1)
     for axis in tl.static_range(2, len(strides)):
         pointer += place[axis] * strides[axis]
+    offset = tl.zeros((), row.dtype)
     if operand.row_step != 0:
-        pointer += row if operand.row_step == 1 else row * strides[1]
+        offset += row if operand.row_step == 1 else row * strides[1]
         inside &= row < sizes[1]
     if operand.column_step != 0:
-        pointer += column if operand.column_step == 1 else column * strides[0]
+        offset += column if operand.column_step == 1 else column * strides[0]
         inside &= column < sizes[0]
-    return pointer, inside
+    return pointer + offset, inside
 
 
 @triton.jit
@@ -130,7 +131,8 @@ def chunks(
     lane = tl.arange(0, SPEC.columns)[None, :]
     inside = live[:, None]
     if SPEC.ragged:
-        inside &= (first[:, None] + lane >= 0) & (first[:, None] + lane < width)
+        UNSIGNED: tl.constexpr = tl.uint64 if width.dtype == tl.int64 else tl.uint32
+        inside &= (first[:, None] + lane).to(UNSIGNED) < width.to(UNSIGNED)
 
     values = ()
     for i in tl.static_range(SPEC.inputs):
@@ -144,7 +146,7 @@ def chunks(
                 x = tl.load(row[:, None] + (first[:, None] + lane) * strides[i][0], inside, 0)
             elif SPEC.ragged:
                 x = load_unaligned(row, first, width, live)
-                x = tl.where(inside, x, tl.zeros_like(x))
+                x = tl.where(inside, x, tl.zeros_like(x))  # the math must not see a neighbour's data
             else:
                 x = tl.load((row + first)[:, None] + lane, inside, 0)
         values += (tl.broadcast_to(to_math(x, SPEC, i), (SPEC.rows, SPEC.columns)),)
@@ -195,7 +197,9 @@ def _apply(
     results = MATH(*values, *tables, *constants)
     if isinstance(results, tl.tensor):
         results = (results,)
-    tl.static_assert(len(results) == SPEC.outputs, "the function must return as many values as `outputs` says")
+    tl.static_assert(
+        len(results) == SPEC.outputs, "the function must return as many values as `outputs` says"
+    )
     stored = ()
     for i in tl.static_range(SPEC.outputs):
         stored += (to_memory(results[i], SPEC, SPEC.inputs + i),)

@@ -1,0 +1,98 @@
+import nbformat
+import pytest
+from click.testing import CliRunner
+
+import workbench as wb
+from workbench.batch import notebooks
+from workbench.cli import main
+
+PARAMETERS = (
+    'device = "auto"\nlogs = "logs"\nsizes = [8]\nnames = []\nscale = 1.0\nfast = False\niterations = []'
+)
+STUDY = """
+import torch, workbench as wb
+from beside import right
+study = wb.Study("mine", torch.neg, [wb.Case("int32", sizes)], device=device, logs=logs, only=iterations)
+study.iterate("wrong", lambda x: x)
+study.iterate("right", right)
+"""
+
+
+@pytest.fixture
+def notebook(tmp_path):
+    def write(code=STUDY):
+        cells = [
+            nbformat.v4.new_code_cell(PARAMETERS, metadata={"tags": ["parameters"]}),
+            nbformat.v4.new_code_cell(code),
+        ]
+        spec = {"name": "an-environment-that-is-gone", "display_name": "Gone", "language": "python"}
+        nbformat.write(
+            nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": spec}), tmp_path / "mine.ipynb"
+        )
+        (tmp_path / "beside.py").write_text("def right(x):\n    return 0 - x\n")
+        return tmp_path / "mine.ipynb"
+
+    return write
+
+
+def run(*arguments, logs):
+    return CliRunner().invoke(main, ["run", "--device", "cpu", "--logs", str(logs), *map(str, arguments)])
+
+
+def test_a_wrong_kernel_exits_1_after_the_study_has_finished(notebook, tmp_path):
+    outcome = run(notebook(), "-p", "sizes", "2,3", logs=tmp_path / "{odd} $logs")
+    assert outcome.exit_code == 1
+    assert "wrong: neg, int32 2x3 full: wrong" in outcome.output
+    assert wb.read_logs(tmp_path / "{odd} $logs", "mine").status.tolist() == ["wrong", "passed"]
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "message"), [("right", 0, "Passed"), ("rihgt", 2, "no iteration 'rihgt'")]
+)
+def test_choosing_iterations(name, status, message, notebook, tmp_path):
+    outcome = run(notebook(), "-p", "iterations", name, logs=tmp_path)
+    assert outcome.exit_code == status
+    assert message in outcome.output
+
+
+@pytest.mark.parametrize(
+    ("code", "message"), [("1 / 0", "ZeroDivisionError"), ("import os; os._exit(1)", "kernel died")]
+)
+def test_a_failing_notebook_exits_1_and_is_kept(code, message, notebook, tmp_path):
+    outcome = run(notebook(code), logs=tmp_path)
+    assert outcome.exit_code == 1
+    assert message in outcome.output
+    assert code in (tmp_path / "mine/cpu.interpreter.ipynb").read_text()
+
+
+def test_parameters_take_the_type_of_their_default(notebook):
+    given = [("sizes", "[4, 5]"), ("names", "uniform:1:30, no"), ("scale", "2"), ("fast", "true")]
+    assert notebooks.parameters(notebook(), given) == {
+        "sizes": [4, 5],
+        "names": ["uniform:1:30", "no"],
+        "scale": 2.0,
+        "fast": True,
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-p", "size", "4"], "no parameter 'size'; did you mean 'sizes'?"),
+        (["-p", "sizes", "big"], "sizes must be like its default, [8]"),
+        (["-p", "logs", "x"], "set logs with --logs"),
+        (["--device", "tpu"], "unknown device 'tpu'"),
+        (["lmc"], "no notebook for 'lmc'"),
+    ],
+)
+def test_bad_usage_exits_2_with_one_line_before_anything_runs(arguments, message, notebook, tmp_path):
+    outcome = run(notebook(), *arguments, logs=tmp_path / "logs")
+    assert (outcome.exit_code, len(outcome.output.splitlines())) == (2, 1)
+    assert message in outcome.output
+    assert not (tmp_path / "logs").exists()
+
+
+def test_a_report_without_logs_exits_2(tmp_path):
+    outcome = CliRunner().invoke(main, ["report", "lcm", "--logs", str(tmp_path)])
+    assert outcome.exit_code == 2
+    assert "no results for 'lcm'" in outcome.output

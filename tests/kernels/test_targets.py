@@ -1,0 +1,107 @@
+"""Ahead-of-time compiles, which need no GPU."""
+
+import re
+from itertools import product
+
+import pytest
+import torch
+
+import workbench as wb
+from tests.support import FLOATS, INTEGERS
+from workbench.kernels.copysign import copysign
+from workbench.kernels.gcd import gcd
+from workbench.kernels.lcm import lcm
+from workbench.kernels.nextafter import nextafter
+from workbench.kernels.rad2deg import rad2deg
+
+KERNELS = [*product([lcm, gcd], INTEGERS), *product([rad2deg, copysign, nextafter], FLOATS)]
+
+
+def empty(*shape, dtype=torch.float16):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def pair(layout, n=2048, dtype=torch.float16):
+    def e(*shape):
+        return empty(*shape, dtype=dtype)
+
+    return {
+        "dense": (e(n, n), e(n, n)),
+        "odd length": (e(n * n + 1), e(n * n + 1)),
+        "offset": (e(n * n + 1)[1:], e(n * n + 2)[2:]),
+        "mixed": (e(n, n), e(n, n).t()),
+        "outer": (e(n, 1), e(1, n)),
+        "row": (e(n, n), e(n)),
+        "odd row": (e(n, n + 1), e(n + 1)),
+        "padded": (e(n, n + 25)[:, : n - 6], e(n, n + 25)[:, : n - 6]),
+        "channels": (e(n, 32), e(32)),
+    }[layout]
+
+
+LAYOUTS = ["dense", "odd length", "offset", "mixed", "outer", "row", "odd row", "padded", "channels"]
+
+
+def compiled(kernel, target, dtype):
+    return kernel.compile_for(target, *[empty(4096, dtype=dtype)] * (1 if kernel is rad2deg else 2))
+
+
+@pytest.mark.parametrize(("kernel", "dtype"), KERNELS, ids=lambda each: getattr(each, "__name__", str(each)))
+def test_every_operator_and_dtype_compiles_for_nvidia_and_amd(kernel, dtype):
+    assert "ld.global.v" in compiled(kernel, "sm_90", dtype).asm["ptx"]
+    portable = compiled(kernel, "gfx942", dtype)
+    assert "load_dwordx4" in portable.asm["amdgcn"]
+    assert "inline_asm" not in portable.asm["ttir"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("kernel", [rad2deg, copysign, nextafter], ids=lambda each: each.__name__)
+def test_the_portable_path_has_no_16_bit_bitcast_to_store(kernel, dtype):
+    assert not re.search(
+        r"tt\.bitcast.*-> tensor<\d+x(i16|f16|bf16)>", compiled(kernel, "gfx942", dtype).asm["ttir"]
+    )
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_89"])
+@pytest.mark.parametrize(
+    ("kernel", "dtype"), [(lcm, torch.int8), (lcm, torch.int64), (rad2deg, torch.bfloat16)]
+)
+def test_a_sample_compiles_for_older_chips(kernel, dtype, target):
+    assert f".target {target}" in compiled(kernel, target, dtype).asm["ptx"]
+
+
+def test_a_chip_with_slow_float64_gets_none():
+    assert "f64" in compiled(lcm, "sm_80", torch.int64).asm["ttir"]
+    assert "f64" not in compiled(lcm, "sm_89", torch.int64).asm["ttir"]
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_89", "sm_90"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_keep_16_byte_loads_and_stores(layout, target):
+    ptx = copysign.compile_for(target, *pair(layout)).asm["ptx"]
+    assert re.search(r"ld\.global\.(v4\.b32|v2\.b64)", ptx)
+    assert "st.global.v4.b32" in ptx
+    if layout not in ("odd length", "outer"):  # the last block, and the column, are read singly
+        assert "ld.global.b16" not in ptx
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_compile_for_amd(layout):
+    assert "store_dwordx4" in nextafter.compile_for("gfx942", *pair(layout)).asm["amdgcn"]
+
+
+@pytest.mark.parametrize("layout", ["mixed", "outer", "padded"])
+def test_a_loop_over_the_block_compiles_in_every_walk(layout):
+    assert "redux.sync" in lcm.compile_for("sm_90", *pair(layout, dtype=torch.int32)).asm["ptx"]
+
+
+def test_new_sizes_share_a_few_binaries():
+    sizes = [2, 15, 16, 17, 48, 1000, 1024, 4097, 65536, 10**6 + 1]
+    assert len({copysign.compile_for("sm_90", empty(n), empty(n)).hash for n in [1, *sizes]}) == 2
+    for shapes in (lambda m, n: (empty(m, n), empty(n)), lambda m, n: (empty(m, n), empty(n, m).t())):
+        hashes = {copysign.compile_for("sm_90", *shapes(m, n)).hash for m, n in product(sizes[:8], sizes[:9])}
+        assert len(hashes) <= 4
+
+
+def test_launch_settings_can_differ_by_target():
+    tuned = rad2deg.configure(launch={"gfx942": wb.Launch(warps=2), None: wb.Launch(warps=8)})
+    assert [tuned.compile_for(each, empty(4096)).metadata.num_warps for each in ("gfx942", "sm_90")] == [2, 8]

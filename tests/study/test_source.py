@@ -1,0 +1,75 @@
+import runpy
+from functools import partial
+from itertools import count
+
+import pytest
+
+from workbench.study.source import source_of
+
+KERNEL = '''
+import torch, triton, triton.language as tl, workbench as wb
+SCALE = tl.constexpr(2)
+CACHE = {}
+
+@triton.jit
+def helper(x):
+    return x * SCALE
+
+@wb.elementwise(launch=wb.Launch(warps=2), tables={"table": torch.arange(4)})
+def kernel(x, table, EXTRA: tl.constexpr = 1):
+    """Doubles."""
+    return helper(x) + EXTRA
+
+tuned = kernel.configure(EXTRA=3)
+first, second = (lambda x: x + 1), (lambda x: x + 2)
+
+def launcher(x):
+    CACHE[x] = 1
+    return tuned(x)
+'''
+
+
+@pytest.fixture
+def load(tmp_path):
+    numbers = count()
+
+    def run(text):
+        path = tmp_path / f"kernel{next(numbers)}.py"
+        path.write_text(text)
+        return runpy.run_path(str(path))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changes"),
+    [
+        ("import torch", "\n\n# moved down\nimport torch", False),
+        ("x * SCALE", "(x*SCALE)  # why", False),
+        ("Doubles.", "Twice.", False),
+        ("CACHE = {}", "CACHE = {1: 1}", False),
+        ("x * SCALE", "x + SCALE", True),
+        ("constexpr(2)", "constexpr(4)", True),
+        ("warps=2", "warps=4", True),
+        ("arange(4)", "arange(4) * 2", True),
+        ("EXTRA=3", "EXTRA=5", True),
+    ],
+)
+def test_what_changes_the_hash(old, new, changes, load):
+    before, after = (source_of(load(text)["launcher"]) for text in (KERNEL, KERNEL.replace(old, new)))
+    assert (before.hash != after.hash) == changes
+
+
+def test_the_text_shows_helpers_constants_and_settings(load):
+    text = source_of(load(KERNEL)["launcher"]).text
+    for part in ("def launcher", "def kernel", "return x * SCALE", "SCALE = 2", "Launch(warps=2)"):
+        assert part in text
+
+
+def test_lambdas_on_one_line_and_partials_are_told_apart(load):
+    names = load(KERNEL)
+    assert [source_of(names[each]).text for each in ("first", "second")] == [
+        "lambda x: x + 1\n",
+        "lambda x: x + 2\n",
+    ]
+    assert source_of(partial(names["first"], 1)).hash != source_of(partial(names["first"], 2)).hash

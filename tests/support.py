@@ -1,0 +1,56 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from workbench.study.values import draw
+
+ROOT = Path(__file__).parents[1]
+INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+
+
+def assert_same(got, wanted):
+    """Equal in dtype, shape and value, with the sign of zero, and any NaN for a NaN."""
+    torch.testing.assert_close(got, wanted, rtol=0, atol=0, equal_nan=True)
+    if got.is_floating_point():
+        assert torch.equal(got.signbit() & ~got.isnan(), wanted.signbit() & ~wanted.isnan())
+
+
+def random_bits(dtype, *shape, device="cpu"):
+    generator = torch.Generator(device).manual_seed(int(torch.randint(1 << 30, ())))
+    return draw("full", dtype, shape, generator)
+
+
+def python(*arguments, cwd=ROOT, **environment):
+    path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, "PYTHONPATH": path, **environment},
+        capture_output=True,
+        text=True,
+    )
+
+
+def result(case="c", time=10.0, torch_time=20.0, operator="op", source_hash="h1", **changes):
+    """A timed result in the record format."""
+    ratio = torch_time / time
+    return {
+        "case": {"name": case, "dtype": "int32", "shape": [8], "layout": "contiguous", "values": "full"},
+        "status": "passed",
+        "operator": operator,
+        "origin": "measured",
+        "source_hash": source_hash,
+        "environment": {"torch": "2.11.0", "seed": 0},
+        "time_us": {"candidate": time, "baseline": torch_time, "floor": 5.0},
+        "ratio": ratio,
+        "interval": [ratio * 0.99, ratio * 1.01],
+        "verdict": "faster",
+        **changes,
+    }
+
+
+GPU = {"device": "Test GPU", "profile": "nvidia"}

@@ -1,0 +1,1 @@
+"""Running notebooks through papermill, once per device."""

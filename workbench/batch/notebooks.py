@@ -1,0 +1,91 @@
+"""Finding a study's notebook, and checking parameters against its own before anything runs."""
+
+import ast
+from collections.abc import Sequence
+from contextlib import suppress
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import yaml
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the built-in notebooks inside the package; a checkout has them beside it.
+_BUILT_IN = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
+_SET_BY_FLAGS = ("device", "logs")
+
+
+def find(study: str) -> Path:
+    folders = (Path("notebooks"), _BUILT_IN)
+    candidates = (
+        [Path(study)] if study.endswith(".ipynb") else [folder / f"{study}.ipynb" for folder in folders]
+    )
+    for path in candidates:
+        if path.is_file():
+            return path
+    known = sorted({path.stem for folder in folders for path in folder.glob("*.ipynb")})
+    raise ValueError(
+        f"there is no notebook for {study!r}; give a path ending in .ipynb, or one of {', '.join(known)}"
+    )
+
+
+def defaults(notebook: Path) -> dict[str, Any]:
+    """The names assigned in the cell tagged `parameters`. A default that is no literal reads as None."""
+    try:
+        cells = nbformat.reads(notebook.read_text(encoding="utf-8-sig"), as_version=4).cells
+        tagged = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ())]
+        lines = [line for line in "\n".join(tagged).splitlines() if not line.startswith(("%", "!"))]
+        statements = ast.parse("\n".join(lines)).body
+    except (ValueError, AttributeError, SyntaxError, nbformat.ValidationError) as error:
+        raise ValueError(f"{notebook} is not a readable notebook: {str(error).splitlines()[0]}") from None
+    found: dict[str, Any] = {}
+    for node in statements:
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                found[name := ast.unparse(target)] = None
+                with suppress(ValueError):
+                    found[name] = ast.literal_eval(node.value)
+    if missing := [name for name in _SET_BY_FLAGS if name not in found]:
+        raise ValueError(
+            f"{notebook} needs a cell tagged 'parameters' that sets {' and '.join(missing)}, to pass on to its Study"
+        )
+    return found
+
+
+def parameters(notebook: Path, given: Sequence[tuple[str, str]]) -> dict[str, Any]:
+    """The `-p` pairs, each read as the type of the notebook's default."""
+    known = defaults(notebook)
+    values = {}
+    for name, text in given:
+        if name in _SET_BY_FLAGS:
+            raise ValueError(f"set {name} with --{name}, not with -p")
+        if name not in known:
+            names = [each for each in known if each not in _SET_BY_FLAGS]
+            nearest = get_close_matches(name, names, 1)
+            hint = f"did you mean {nearest[0]!r}?" if nearest else f"it has {', '.join(names) or 'none'}"
+            raise ValueError(f"{notebook.stem} has no parameter {name!r}; {hint}")
+        try:
+            values[name] = _read(text, known[name])
+        except (ValueError, yaml.YAMLError):
+            raise ValueError(
+                f"{notebook.stem}: {name} must be like its default, {known[name]!r}, not {text!r}"
+            ) from None
+    return values
+
+
+def _read(text: str, default: Any) -> Any:
+    if isinstance(default, list | tuple):
+        # Read as plain strings first: YAML would take 1:30 for a number, and `no` for false.
+        items = yaml.load(text, yaml.BaseLoader) if text.lstrip().startswith("[") else text.split(",")
+        if not all(isinstance(item, str) for item in items):
+            return yaml.safe_load(text)
+        return [_read(item.strip(), default[0] if default else "") for item in items if item.strip()]
+    if isinstance(default, str):
+        return text
+    if type(default) in (int, float):
+        return type(default)(text)
+    value = yaml.safe_load(text)
+    if default is not None and not isinstance(value, type(default)):
+        raise ValueError(text)
+    return value

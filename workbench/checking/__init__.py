@@ -1,0 +1,1 @@
+"""Deciding whether any callable is right. Nothing here knows a built-in operator."""

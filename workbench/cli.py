@@ -1,0 +1,84 @@
+"""The command line: parse, call, print. Imports are late, so that each command loads only what it needs."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+import workbench
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+_LOGS = click.option("--logs", type=_FOLDER, default="logs", show_default=True, help="The log folder.")
+_MOST_PROBLEMS = 20
+
+
+@contextmanager
+def _bad_input_exits() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(2)
+
+
+@click.group()
+@click.version_option(workbench.__version__, prog_name="workbench")
+def main() -> None:
+    """Check, time and report Triton kernels.
+
+    Exit status: 0 all well, 1 a kernel is wrong or below its gate or a notebook failed, 2 bad input.
+    """
+
+
+@main.command()
+@click.argument("studies", nargs=-1, required=True, metavar="STUDY|NOTEBOOK...")
+@click.option("--device", default="auto", help="cpu, cuda:N or all. By default the GPU if there is one.")
+@click.option(
+    "-p", "pairs", type=(str, str), multiple=True, metavar="NAME VALUE", help="A notebook parameter."
+)
+@_LOGS
+def run(studies: tuple[str, ...], device: str, pairs: tuple[tuple[str, str], ...], logs: Path) -> None:
+    """Execute notebooks through papermill, once per device."""
+    from workbench.batch import notebooks
+
+    failed = False
+    with _bad_input_exits():
+        jobs = [(path, notebooks.parameters(path, pairs)) for path in map(notebooks.find, studies)]
+        from workbench.batch import runner
+
+        for target in runner.devices(device):
+            for path, parameters in jobs:
+                click.echo(f"Running {path.stem} on {target}")
+                outcome = runner.run(path, target, logs, parameters)
+                for problem in outcome.problems[:_MOST_PROBLEMS]:
+                    click.echo(f"  {problem}", err=True)
+                if outcome.unknown_iterations:
+                    raise ValueError(outcome.unknown_iterations)
+                verdict = f"Problems: {len(outcome.problems)}" if outcome.problems else "Passed"
+                click.echo(
+                    f"{verdict}. Logged: {', '.join(outcome.studies) or 'nothing'}. Notebook: {outcome.executed}"
+                )
+                failed |= bool(outcome.problems)
+    sys.exit(int(failed))
+
+
+@main.command()
+@click.argument("studies", nargs=-1, required=True, metavar="STUDY...")
+@_LOGS
+@click.option(
+    "--out", type=_FOLDER, help="Write DIR/STUDY.md instead of README.md beside the logs.", metavar="DIR"
+)
+@click.option(
+    "--link-base", default="", metavar="URL", help="Where the report's folder is served, for its images."
+)
+def report(studies: tuple[str, ...], logs: Path, out: Path | None, link_base: str) -> None:
+    """Export logs as Markdown for a pull request."""
+    from workbench.reporting.report import export
+
+    with _bad_input_exits(), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+        for study in studies:
+            click.echo(f"Report: {export(logs, study, out, link_base)}")

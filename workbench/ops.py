@@ -1,0 +1,47 @@
+"""Drop-in operators. Broadcasting, type promotion, strides and `out=` are as in torch."""
+
+from contextlib import AbstractContextManager
+
+from torch import Tensor
+
+from workbench import aten
+from workbench.kernels.copysign import copysign as _copysign
+from workbench.kernels.gcd import gcd as _gcd
+from workbench.kernels.lcm import lcm as _lcm
+from workbench.kernels.nextafter import nextafter as _nextafter
+from workbench.kernels.rad2deg import rad2deg as _rad2deg
+
+__all__ = ["copysign", "gcd", "lcm", "nextafter", "override", "rad2deg"]
+
+
+def lcm(a: Tensor | int, b: Tensor | int, out: Tensor | None = None) -> Tensor:
+    """The least common multiple of integers. It equals torch's bit for bit, overflow included."""
+    return _lcm(a, b, out=out)
+
+
+def gcd(a: Tensor | int, b: Tensor | int, out: Tensor | None = None) -> Tensor:
+    """The greatest common divisor of integers. Unlike torch's, it is right at the type's minimum."""
+    return _gcd(a, b, out=out)
+
+
+def copysign(a: Tensor | float, b: Tensor | float, out: Tensor | None = None) -> Tensor:
+    """The magnitude of `a` with the sign bit of `b`, also where that is a zero or a NaN."""
+    return _copysign(a, b, out=out)
+
+
+def nextafter(a: Tensor | float, b: Tensor | float, out: Tensor | None = None) -> Tensor:
+    """The next float after `a` in the direction of `b`."""
+    return _nextafter(a, b, out=out)
+
+
+def rad2deg(x: Tensor, out: Tensor | None = None) -> Tensor:
+    """Radians to degrees."""
+    return _rad2deg(x, out=out)
+
+
+def override() -> AbstractContextManager[None]:
+    """Inside this block, torch's own versions of these operators run our kernels on GPU tensors.
+
+    It holds for the whole process, may be nested, and leaves dtypes that we lack to torch.
+    """
+    return aten.routed({each.__name__: each for each in (lcm, gcd, copysign, nextafter, rad2deg)}, "CUDA")

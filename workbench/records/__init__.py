@@ -1,0 +1,1 @@
+"""The log format: writing it, and reading it back. Nothing here imports torch or Triton."""

@@ -1,0 +1,68 @@
+"""The one reader of users' CSV files, as editors and spreadsheets save them."""
+
+import codecs
+import csv
+import io
+import unicodedata
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+
+
+def read_rows(
+    path: str | Path, required: Sequence[str], known: Sequence[str]
+) -> list[tuple[int, dict[str, str]]]:
+    """Each row's line number and its `known` columns. Titles above the header and empty rows are skipped."""
+    text = _decode(Path(path).read_bytes())
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = [(reader.line_num, [_clean(cell) for cell in row]) for row in reader]
+        except csv.Error as error:
+            raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
+        for start, (line, cells) in enumerate(rows):
+            header = [cell.lower() for cell in cells]
+            if set(required) <= set(header):
+                _check_header(f"{path}, line {line}", header, known)
+                body = [
+                    (n, row)
+                    for n, row in rows[start + 1 :]
+                    if any(row) and row != cells and row[0][:1] != "#"
+                ]
+                return [(n, _named(f"{path}, line {n}", header, row, required, known)) for n, row in body]
+    raise ValueError(f"{path} has no header row with the columns {', '.join(required)}")
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")  # Excel's plain "CSV" on Windows
+
+
+def _clean(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell).strip().strip("\x1a\ufeff\u200b")
+
+
+def _check_header(where: str, header: Sequence[str], known: Sequence[str]) -> None:
+    for name in filter(None, header):
+        if name in known and header.count(name) > 1:
+            raise ValueError(f"{where}: the column {name!r} appears twice")
+        # Other columns are the user's own, but a misspelt one would silently fall back to its default.
+        meant = get_close_matches(name, [each for each in known if each not in header], 1, 0.8)
+        if name not in known and meant:
+            raise ValueError(f"{where}: unknown column {name!r}; did you mean {meant[0]!r}?")
+
+
+def _named(
+    where: str, header: Sequence[str], cells: Sequence[str], required: Sequence[str], known: Sequence[str]
+) -> dict[str, str]:
+    if any(cells[len(header) :]):
+        raise ValueError(f"{where}: more cells than the header has; quote any cell that holds the separator")
+    row = dict(zip(header, cells, strict=False))
+    for name in required:
+        if not row.get(name):
+            raise ValueError(f"{where}: {name} is empty")
+    return {name: row.get(name, "") for name in known}

@@ -1,0 +1,64 @@
+"""The words, file names and JSON text of the log format, which docs/records.md describes."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+VERSION = 1
+
+PASSED, WRONG, FAILED, NOT_RUN = "passed", "wrong", "failed", "not run"
+MEASURED, PUBLISHED = "measured", "published"
+
+
+class LogError(ValueError):
+    """A file in the logs that cannot be used."""
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")[:60]
+
+
+def file_name(name: str) -> str:
+    """A safe folder name, different for different names even where the file system ignores case."""
+    if not isinstance(name, str) or not name.strip():
+        raise ValueError(f"a study or iteration needs a name, not {name!r}")
+    if slug(name) == name:
+        return name
+    return f"{slug(name)}-{hashlib.sha256(name.encode()).hexdigest()[:8]}".lstrip("-")
+
+
+def platform_stem(platform: dict[str, str]) -> str:
+    return f"{slug(platform['device'])}.{slug(platform['profile'])}"
+
+
+def loads(path: Path, **shape: type) -> dict[str, Any]:
+    """A file's document, which must have these keys with values of these types."""
+    try:
+        document = json.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise LogError(f"{path} is not valid JSON ({error}); restore it from git or delete it") from None
+    version = document.get("format") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > VERSION:
+        raise LogError(
+            f"{path} has format {version}, and this release reads {VERSION}; upgrade kernel-workbench"
+        )
+    if version != VERSION or not all(isinstance(document.get(key), kind) for key, kind in shape.items()):
+        raise LogError(f"{path} is not a workbench log; restore it from git or move it away")
+    return dict(document)
+
+
+def dumps(document: dict[str, Any]) -> str:
+    """One line for each field of a result, so that a diff is readable and samples stay compact."""
+
+    def lines(value: Any, depth: int) -> str:
+        if depth == 3 or not value or not isinstance(value, dict | list):
+            return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        indent = "\n" + " " * depth
+        if isinstance(value, list):
+            return "[" + ",".join(f"{indent} {lines(each, depth + 1)}" for each in value) + indent + "]"
+        fields = (f"{indent} {json.dumps(key)}: {lines(each, depth + 1)}" for key, each in value.items())
+        return "{" + ",".join(fields) + indent + "}"
+
+    return lines(document, 0) + "\n"

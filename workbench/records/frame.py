@@ -1,0 +1,87 @@
+"""The logs as a DataFrame."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from workbench.records.format import MEASURED, PUBLISHED, WRONG, LogError
+from workbench.records.store import Store, read_record
+
+_TEXT = "iteration platform operator case group dtype shape layout values origin status reason verdict timer"
+_FIGURES = ["ratio", "low", "high", "time_us", "torch_us", "floor_us", "host_us", "torch_host_us"]
+_FLAGS = ["check_only", "stale", "host_bound", "throttled"]
+_COLUMNS = ["order", *_TEXT.split(), *_FIGURES, *_FLAGS, "source", "environment"]
+
+
+def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
+    """One row for each iteration, platform, operator and case, in the study's order.
+
+    A record that cannot be read is named in a warning, and the rest still load.
+    """
+    store = Store(logs, study)
+    entries = {each["name"]: (order, each) for order, each in enumerate(store.manifest()["iterations"])}
+    rows: list[dict[str, Any]] = []
+    for path in store.record_paths():
+        try:
+            record = read_record(path)
+            # A record that was copied in without its manifest goes last.
+            order, entry = entries.setdefault(record["iteration"], (len(entries), {"source_hashes": {}}))
+            rows += [_row(record, result, order, entry["source_hashes"]) for result in record["results"]]
+        except LogError as error:
+            warnings.warn(str(error), stacklevel=2)
+        except (AttributeError, TypeError, ValueError) as error:
+            warnings.warn(
+                f"{path} has a damaged result ({error}); restore it from git or delete it", stacklevel=2
+            )
+    frame = pd.DataFrame(rows, columns=_COLUMNS).astype(
+        dict.fromkeys(_FIGURES, float) | dict.fromkeys(_FLAGS, bool)
+    )
+    # A kernel that is wrong on one case has no ratio on the others, whenever those were timed.
+    keys = [frame.iteration, frame.platform, frame.operator]
+    unsound = ((frame.status == WRONG) & ~frame.stale).groupby(keys).transform("any").astype(bool)
+    frame.loc[unsound, _FIGURES] = float("nan")
+    frame.loc[unsound, "verdict"] = ""
+    return frame.sort_values(["order", "origin", "platform"], kind="stable", ignore_index=True)
+
+
+def _row(
+    record: dict[str, Any], result: dict[str, Any], order: int, hashes: dict[str, str]
+) -> dict[str, Any]:
+    case, times, host = result["case"], result.get("time_us", {}), result.get("host_us", {})
+    low, high = result.get("interval", (None, None))
+    source_hash = result.get("source_hash")
+    figures = (
+        result.get("ratio"),
+        low,
+        high,
+        *(times.get(name) for name in ("candidate", "baseline", "floor")),
+        *(host.get(name) for name in ("candidate", "baseline")),
+    )
+    return {
+        "order": order,
+        "iteration": record["iteration"],
+        "platform": _label(record["platform"], result),
+        "case": case["name"],
+        "shape": "x".join(map(str, case.get("shape", ()))),
+        **{key: str(case.get(key, "")) for key in ("group", "dtype", "layout", "values")},
+        **{key: str(result.get(key, "")) for key in ("operator", "origin", "status", "reason", "verdict")},
+        "timer": result.get("timer", {}).get("method", ""),
+        **{
+            name: None if value is None else float(value)
+            for name, value in zip(_FIGURES, figures, strict=True)
+        },
+        "check_only": case.get("check_only", False),
+        "stale": result["origin"] == MEASURED and source_hash != hashes.get(result["operator"], source_hash),
+        "host_bound": result.get("host_bound", False),
+        "throttled": bool((result.get("clocks") or {}).get("throttled_by")),
+        "source": str(record["sources"].get(source_hash, "")),
+        "environment": dict(result.get("environment", {})),
+    }
+
+
+def _label(platform: dict[str, str], result: dict[str, Any]) -> str:
+    if result["origin"] == PUBLISHED:
+        return f"{platform['device']} (published: {result.get('credit')})"
+    return platform["device"] + ("" if platform["profile"] == "nvidia" else f" ({platform['profile']})")

@@ -1,0 +1,115 @@
+"""One study's folder in the logs. Every write is locked and atomic."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from workbench.records import format
+from workbench.records.format import LogError
+
+
+class Store:
+    def __init__(self, logs: str | Path, study: str) -> None:
+        self.study = study
+        self.folder = Path(logs, format.file_name(study))
+        self.manifest_path = self.folder / "manifest.json"
+
+    def manifest(self) -> dict[str, Any]:
+        if not self.manifest_path.exists():
+            return {"format": format.VERSION, "study": self.study, "gate": None, "iterations": []}
+        manifest = format.loads(self.manifest_path, study=str, iterations=list)
+        for entry in manifest["iterations"]:
+            fields = (("name", str), ("note", str), ("source_hashes", dict))
+            if not isinstance(entry, dict) or not all(
+                isinstance(entry.get(key), kind) for key, kind in fields
+            ):
+                raise LogError(f"{self.manifest_path} has a damaged iteration; restore it from git")
+        return manifest
+
+    def declare(
+        self, name: str, note: str, hashes: Mapping[str, str], after: str | None, gate: float | None
+    ) -> None:
+        """Make these an iteration's current note and hashes, and keep it later than the iteration `after`."""
+        format.file_name(name)
+        if not isinstance(note, str):
+            raise TypeError(f"a note must be text, not {type(note).__name__}")
+        with self._locked():
+            manifest = self.manifest()
+            entries = {each["name"]: each for each in manifest["iterations"]}
+            order = list(entries)
+            if name in order and after in order and order.index(name) < order.index(after):
+                entries[name] = entries.pop(name)
+            earlier = entries.get(name, {}).get("source_hashes", {})
+            entries[name] = {"name": name, "note": note, "source_hashes": {**earlier, **hashes}}
+            write_atomically(
+                self.manifest_path, format.dumps(manifest | {"gate": gate, "iterations": [*entries.values()]})
+            )
+
+    def write(
+        self,
+        iteration: str,
+        platform: dict[str, str],
+        results: Sequence[dict[str, Any]],
+        sources: Mapping[str, str],
+    ) -> None:
+        """Add results to a record. Each replaces only the one for its own operator and case."""
+        if not results:
+            return
+        path = self.folder / format.file_name(iteration) / f"{format.platform_stem(platform)}.json"
+        with self._locked():
+            record = read_record(path) if path.exists() else {"results": [], "sources": {}}
+            merged = {
+                (each["operator"], each["case"]["name"]): each for each in [*record["results"], *results]
+            }
+            used = {each.get("source_hash") for each in merged.values()}
+            document = {
+                "format": format.VERSION,
+                "study": self.study,
+                "iteration": iteration,
+                "platform": platform,
+                "sources": {
+                    key: text for key, text in {**record["sources"], **sources}.items() if key in used
+                },
+                "results": list(merged.values()),
+            }
+            write_atomically(path, format.dumps(document))
+
+    def record_paths(self) -> list[Path]:
+        return sorted(self.folder.glob("*/*.json"))
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / ".lock"):
+            yield
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    record = format.loads(path, iteration=str, platform=dict, sources=dict, results=list)
+    try:
+        words = [record["platform"]["device"], record["platform"]["profile"]]
+        for each in record["results"]:
+            words += [each["operator"], each["case"]["name"], each["status"], each["origin"]]
+    except (KeyError, TypeError):
+        words = [None]
+    if not all(isinstance(word, str) for word in words):
+        raise LogError(f"{path} lacks a field that every record has; restore it from git or delete it")
+    return record
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """A reader, or a crash, sees the old file or the new one and never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

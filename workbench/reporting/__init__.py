@@ -1,0 +1,1 @@
+"""Tables, plots and the exported report, from logs alone. Nothing here imports torch or Triton."""

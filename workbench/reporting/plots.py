@@ -1,0 +1,143 @@
+"""Ratios against torch, by iteration and by case."""
+
+import io
+import textwrap
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from workbench.records.format import PUBLISHED
+from workbench.reporting import tables
+
+# Okabe and Ito's palette, which stays distinct with the common kinds of colour blindness.
+_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
+_STYLES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))
+_RATIO = "torch's time / ours"
+
+
+class Plot(Figure):
+    """A figure that shows itself in a notebook without pyplot."""
+
+    def png(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=110, metadata={"Software": None})
+        return buffer.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.png()
+
+
+def ratios(frame: pd.DataFrame) -> Plot:
+    """By iteration where several were timed, and otherwise by case."""
+    timed = frame[~frame.stale].dropna(subset="ratio")
+    if timed.empty:
+        figure = Plot(figsize=(7, 0.8))
+        figure.text(
+            0.5, 0.5, "No current timings in the logs: run this study on a GPU.", ha="center", va="center"
+        )
+        return figure
+    comparing = timed.order.nunique() > 1 or (timed.origin == PUBLISHED).any()
+    return by_iteration(timed) if comparing else by_case(timed)
+
+
+def by_iteration(timed: pd.DataFrame) -> Plot:
+    """A panel for each platform, a row of panels for each operator, and a line for each case."""
+    ours = tables.shared(timed)
+    data = pd.concat([ours, timed[timed.origin == PUBLISHED]])
+    steps = data.drop_duplicates("order").sort_values("order")
+    position = {order: place for place, order in enumerate(steps.order)}
+    platforms = list(data.sort_values(["origin", "platform"]).platform.unique())
+    operators = list(data.operator.unique())
+    looks, legend = _looks(ours if len(ours) else data)
+
+    figure = Plot(figsize=(max(8, 4.6 * len(platforms)), 1.9 + 3.6 * len(operators)), layout="constrained")
+    grid = figure.subplots(len(operators), len(platforms), sharex=True, sharey="row", squeeze=False)
+    for operator, row in zip(operators, grid, strict=True):
+        for platform, axes in zip(platforms, row, strict=True):
+            panel = data[(data.operator == operator) & (data.platform == platform)]
+            for _, line in panel.groupby("case", sort=False):
+                look = looks(line.iloc[0])
+                errors = _errors(line)
+                axes.errorbar(line.order.map(position), line.ratio, errors, ms=4, lw=1.3, capsize=2, **look)
+                axes.plot(len(steps), (line.torch_us / line.floor_us).median(), ms=6, mfc="none", **look)
+            axes.set_title(_plain(textwrap.fill(platform, 40)), fontsize=10)
+            labels = [*map(_plain, steps.iteration), "memory floor"]
+            axes.set_xticks(range(len(labels)), labels, rotation=40, ha="right")
+            axes.axvline(len(steps) - 0.5, color="0.8", lw=0.8)
+            axes.axhline(1, color="0.3", lw=1)
+            _ratio_scale(axes, "y")
+        row[0].set_ylabel(_plain(f"{operator}: {_RATIO}"))
+    figure.legend(handles=legend, loc="outside lower center", ncols=min(len(legend), 7), frameon=False)
+    return figure
+
+
+def by_case(timed: pd.DataFrame) -> Plot:
+    """A panel for each platform, and a bar from 1 to the ratio for each case."""
+    timed = tables.current(timed)
+    label = timed.operator + ": " + timed.case
+    position = {name: place for place, name in enumerate(label.unique())}
+    platforms = sorted(timed.platform.unique())
+    figure = Plot(figsize=(3.5 + 3.8 * len(platforms), 1.5 + 0.17 * len(position)), layout="constrained")
+    row = figure.subplots(1, len(platforms), sharex=True, sharey=True, squeeze=False)[0]
+    for platform, axes in zip(platforms, row, strict=True):
+        panel = timed[timed.platform == platform]
+        y = label[panel.index].map(position)
+        axes.barh(
+            y, panel.ratio - 1, left=1, height=0.6, color=_COLOURS[0], xerr=_errors(panel), label="ratio"
+        )
+        axes.plot(panel.torch_us / panel.floor_us, y, "|", color=_COLOURS[5], mew=2, label="memory floor")
+        axes.axvline(1, color="0.3", lw=1)
+        axes.use_sticky_edges = False
+        axes.set_title(_plain(platform), fontsize=10)
+        axes.set_xlabel(_RATIO)
+        _ratio_scale(axes, "x")
+    row[0].set_yticks(range(len(position)), map(_plain, position), fontsize=7.5)
+    row[0].set_ylim(len(position), -1)
+    figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def _looks(data: pd.DataFrame) -> tuple[Any, list[Line2D]]:
+    """Colour shows one attribute that the cases differ in and line style another, where that tells them apart."""
+    cases = data.drop_duplicates(["operator", "case"])
+    varying = [name for name in ("layout", "dtype", "values") if cases[name].nunique() > 1][:2]
+    if not varying or cases.duplicated(["operator", *varying]).any():
+        varying = ["case"]
+    colours = dict(zip(cases[varying[0]].unique(), cycle(_COLOURS)))
+    styles = dict(zip(cases[varying[1]].unique(), cycle(_STYLES))) if len(varying) > 1 else {}
+
+    def look(row: pd.Series) -> dict[str, str]:
+        line, marker = styles.get(row[varying[-1]], ("-", "x" if row.origin == PUBLISHED else "o"))
+        return {"color": colours.get(row[varying[0]], "0.5"), "ls": line, "marker": marker}
+
+    legend = [Line2D([], [], color=colour, lw=3, label=_plain(name)) for name, colour in colours.items()]
+    legend += [
+        Line2D([], [], color="0.3", ls=ls, marker=m, label=_plain(name)) for name, (ls, m) in styles.items()
+    ]
+    return look, legend
+
+
+def _errors(rows: pd.DataFrame) -> np.ndarray:
+    return np.nan_to_num(np.array([rows.ratio - rows.low, rows.high - rows.ratio])).clip(min=0)
+
+
+def _ratio_scale(axes: Axes, which: str) -> None:
+    """Logarithmic, so that twice as fast and twice as slow look equally far from 1."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    axis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}x"))
+    axis.set_minor_formatter(NullFormatter())
+    axes.grid(axis="x" if which == "x" else "y", color="0.92")
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _plain(text: str) -> str:
+    return text.replace("$", r"\$")  # matplotlib reads $...$ as mathematics

@@ -1,0 +1,1 @@
+"""Operators, cases and studies: checking and timing put together."""

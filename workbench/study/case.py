@@ -1,0 +1,155 @@
+"""One workload, as plain data that builds its tensors from a seed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from operator import index
+from typing import Any
+
+import torch
+
+from workbench.study import values as ranges
+
+# Each layout, and the number of dimensions that it needs.
+LAYOUTS = {
+    "contiguous": None,
+    "offset": None,
+    "transposed": 2,
+    "permuted": 3,
+    "mixed": 2,
+    "outer": 2,
+    "row": 2,
+    "padded": 2,
+}
+_DTYPES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64"
+_PADDING = 31
+_INTERPRETER_ELEMENTS = 1 << 14
+
+
+@dataclass(frozen=True)
+class Case:
+    """A workload.
+
+    values: `normal`, `full` or `uniform:LOW:HIGH`, or one for each input with `/` between them.
+        The default is `normal` for floats and `full` for integers.
+    out: whether to pass `out=`, laid out like the result.
+    operator: in a study of several operators, the one that it is for. By default it is for all.
+    group: a label under which the report also sums up.
+    build: instead of dtype and shape, `build(device)` returns the arguments. It needs a name.
+    """
+
+    dtype: Any = None
+    shape: Any = None
+    layout: str = "contiguous"
+    values: str = ""
+    out: bool = False
+    name: str = ""
+    operator: str = ""
+    group: str = ""
+    build: Callable[[torch.device], Sequence[Any]] | None = None
+
+    def __post_init__(self) -> None:
+        if self.build is not None:
+            if not self.name or self.dtype is not None or self.shape is not None:
+                raise ValueError("a case with build= needs a name, and takes no dtype or shape")
+            return
+        dtype, shape = _dtype(self.dtype), _shape(self.shape)
+        values = self.values or ("normal" if dtype.is_floating_point else "full")
+        for each in values.split("/"):
+            ranges.bounds(each, dtype)
+        if self.layout not in LAYOUTS:
+            raise ValueError(f"unknown layout {self.layout!r}; choose from {', '.join(LAYOUTS)}")
+        if LAYOUTS[self.layout] not in (None, len(shape)):
+            raise ValueError(
+                f"layout {self.layout!r} needs {LAYOUTS[self.layout]} dimensions, not shape {shape}"
+            )
+        words = [_name(dtype), "x".join(map(str, shape)), self.layout, values, "out" * self.out]
+        name = self.name or " ".join(word for word in words if word not in ("", "contiguous", "normal"))
+        for field, value in (("dtype", dtype), ("shape", shape), ("values", values), ("name", name)):
+            object.__setattr__(self, field, value)
+
+    def arguments(self, inputs: int, device: torch.device | str, seed: int = 0) -> tuple[Any, ...]:
+        """The arguments for an operator of that many inputs. The same seed gives the same ones."""
+        device = torch.device(device)
+        if self.build is not None:
+            with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+                torch.manual_seed(seed)
+                built = self.build(device)
+            return (built,) if isinstance(built, torch.Tensor) else tuple(built)
+        values = self.values.split("/")
+        if len(values) not in (1, inputs):
+            raise ValueError(f"case {self.name!r} gives {len(values)} value ranges for {inputs} inputs")
+        if inputs < 2 and self.layout in ("mixed", "outer", "row"):
+            raise ValueError(f"case {self.name!r}: layout {self.layout!r} needs an operator of two inputs")
+        generator = torch.Generator(device).manual_seed(seed)
+        return tuple(self._input(i, values[i % len(values)], generator) for i in range(inputs))
+
+    def _input(self, position: int, values: str, generator: torch.Generator) -> torch.Tensor:
+        def draw(*shape: int) -> torch.Tensor:
+            return ranges.draw(values, self.dtype, shape, generator)
+
+        shape, second = self.shape, position == 1
+        match self.layout:
+            case "offset":
+                return draw(prod(shape) + position + 1)[position + 1 :].view(shape)
+            case "transposed":
+                return draw(*shape).t()
+            case "permuted":
+                return draw(*shape).permute(2, 0, 1)
+            case "mixed" if second:
+                return draw(*shape[::-1]).t()
+            case "outer":
+                return draw(1, shape[1]) if second else draw(shape[0], 1)
+            case "row" if second:
+                return draw(shape[1])
+            case "padded":
+                return draw(shape[0], shape[1] + _PADDING)[:, : shape[1]]
+        return draw(*shape)
+
+    def as_data(self) -> dict[str, Any]:
+        """What a record keeps of it."""
+        data: dict[str, Any] = {"name": self.name, "group": self.group, "out": self.out}
+        if self.build is None:
+            data |= {
+                "dtype": _name(self.dtype),
+                "shape": list(self.shape),
+                "layout": self.layout,
+                "values": self.values,
+            }
+        return data
+
+
+def reduced(case: Case) -> Case:
+    """The case at a size for the interpreter. Sizes keep their remainder by 16, and so their alignment."""
+    if case.build is not None:
+        return case
+    shape = list(case.shape)
+    while prod(shape) > _INTERPRETER_ELEMENTS:
+        size = max(shape)
+        shape[shape.index(size)] = size // 32 * 16 + size % 16 if size >= 32 else size // 2
+    return replace(case, shape=tuple(shape))
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _dtype(dtype: Any) -> torch.dtype:
+    if _name(dtype) not in _DTYPES.split():
+        raise ValueError(f"unknown dtype {dtype!r}; choose from {_DTYPES.replace(' ', ', ')}")
+    return getattr(torch, _name(dtype))
+
+
+def _shape(shape: Any) -> tuple[int, ...]:
+    try:
+        if isinstance(shape, str):
+            sizes = tuple(map(int, shape.split("x")))
+        else:
+            sizes = tuple(map(index, shape if isinstance(shape, Sequence) else [shape]))
+    except (TypeError, ValueError):
+        sizes = ()
+    if not sizes or min(sizes) < 1:
+        raise ValueError(
+            f"a shape is positive whole numbers, such as 4096x4096 or (4096, 4096), not {shape!r}"
+        )
+    return sizes

@@ -1,0 +1,201 @@
+"""An iteration's source with everything that it uses, and a hash that ignores formatting."""
+
+import ast
+import hashlib
+import inspect
+import sysconfig
+import textwrap
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, fields, is_dataclass
+from functools import partial
+from types import FunctionType, ModuleType
+from typing import Any
+
+import torch
+import triton.language as tl
+
+from workbench.kernels.elementwise import Elementwise
+
+_STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
+# Recorded by version, not by source.
+_LIBRARIES = ("torch", "triton", "numpy", "workbench.backend", "workbench.kernels.elementwise")
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+    hash: str
+
+
+def source_of(function: Any) -> Source:
+    """Covers helpers, constants, tables and launch settings; not comments, docstrings or line numbers."""
+    collector = _Collector()
+    root = collector.describe(function)
+    if not collector.shown or not root.isidentifier():
+        collector.add(f"# {root}", root)
+    return Source("\n\n\n".join(collector.shown) + "\n", _digest("\n".join(collector.hashed).encode()))
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self.shown: list[str] = []
+        self.hashed: list[str] = []
+        self._seen: dict[int, Any] = {}
+
+    def add(self, shown: str, hashed: str) -> None:
+        if hashed not in self.hashed:
+            self.shown.append(shown)
+            self.hashed.append(hashed)
+
+    def describe(self, value: Any) -> str:
+        """A stable text for `value`. Code that it holds is collected on the way."""
+        if isinstance(value, Elementwise):
+            name = self.describe(value.math)
+            settings = ", ".join(f"{key}={self.describe(each)}" for key, each in value.settings.items())
+            self.add(f"# {name}: {settings}", f"{name}({settings})")
+            return name
+        if isinstance(value, tl.constexpr):
+            return self.describe(value.value)
+        if isinstance(value, torch.Tensor):
+            data = value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()
+            return f"tensor({value.dtype}, {tuple(value.shape)}, {_digest(data)})"
+        if isinstance(value, partial):
+            return f"partial{self.describe((value.func, value.args, value.keywords))}"
+        if isinstance(value, Mapping):
+            return "{" + ", ".join(f"{self.describe(k)}: {self.describe(v)}" for k, v in value.items()) + "}"
+        if isinstance(value, list | tuple | set | frozenset):
+            items = [self.describe(each) for each in value]
+            return "(" + ", ".join(items if isinstance(value, list | tuple) else sorted(items)) + ")"
+        if isinstance(value, bool | int | float | str | bytes | range | torch.dtype | tl.dtype | None):
+            return repr(value)
+        if type(value).__module__.startswith("numpy") and hasattr(value, "tobytes"):
+            return f"array({value.dtype}, {value.shape}, {_digest(value.tobytes())})"
+        return self._describe_code(value)
+
+    def _describe_code(self, value: Any) -> str:
+        if type(value).__module__.startswith("triton.runtime") and hasattr(value, "fn"):
+            configs = [str(each) for each in getattr(value, "configs", ())]  # @triton.autotune's
+            return self.describe(value.fn) + (self.describe(configs) if configs else "")
+        if callable(value) and hasattr(value, "__wrapped__"):
+            return self.describe(value.__wrapped__)
+        if inspect.ismethod(value):
+            return f"{self.describe(value.__func__)}[{self.describe(value.__self__)}]"
+        if isinstance(value, FunctionType) and not _is_library(value):
+            self._collect(value)
+            return value.__name__.strip("<>")
+        if hasattr(value, "__name__"):
+            return f"{getattr(value, '__module__', None) or ''}.{value.__name__}"
+        kind = type(value)
+        if kind.__module__.startswith("workbench.backend") or id(value) in self._seen:
+            return kind.__name__
+        self._seen[id(value)] = value
+        if is_dataclass(value):
+            changed = [f.name for f in fields(value) if getattr(value, f.name) is not f.default]
+            return f"{kind.__name__}({', '.join(f'{name}={self.describe(getattr(value, name))}' for name in changed)})"
+        call = getattr(value, "forward", None) or (kind.__call__ if callable(value) else None)
+        if not isinstance(call := getattr(call, "__func__", call), FunctionType):
+            return kind.__name__
+        state = {key: each for key, each in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
+        return f"{kind.__name__}{self.describe((call, state))}"
+
+    def _collect(self, function: FunctionType) -> None:
+        if id(function) in self._seen:
+            return
+        self._seen[id(function)] = function
+        shown, tree = _parse(function)
+        self.add(shown, ast.unparse(tree) if tree else shown)
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        if defaults:  # as evaluated, since their text may name a variable
+            self.hashed.append(f"{function.__name__} defaults {self.describe(defaults)}")
+        for name, value in _references(function, tree):
+            if isinstance(value, ModuleType) or (isinstance(value, dict | list | set) and _fills(tree, name)):
+                continue
+            described = self.describe(value)
+            if not callable(getattr(value, "value", value)):
+                self.add(f"# {name} = {textwrap.shorten(described, 300)}", f"{name} = {described}")
+            elif isinstance(value, partial):
+                self.add(f"# {name} = {described}", described)
+
+
+def _fills(tree: ast.AST | None, name: str) -> bool:
+    """Whether the code writes to this container, which makes it a cache or a log and not a constant."""
+    return any(
+        isinstance(node, ast.Subscript | ast.Attribute)
+        and ast.unparse(node.value) == name
+        and (isinstance(node.ctx, ast.Store) or getattr(node, "attr", "") in ("append", "add", "setdefault"))
+        for node in (ast.walk(tree) if tree else ())
+    )
+
+
+def _is_library(function: FunctionType) -> bool:
+    module, file = function.__module__ or "", function.__code__.co_filename
+    standard = file.startswith(_STANDARD_LIBRARY) and "site-packages" not in file
+    return standard or any(module == name or module.startswith(name + ".") for name in _LIBRARIES)
+
+
+def _parse(function: FunctionType) -> tuple[str, ast.AST | None]:
+    """The function's text, and its tree without decorators or docstring."""
+    with suppress(OSError, SyntaxError, StopIteration):
+        if function.__name__ == "<lambda>":
+            return _parse_lambda(function)
+        text = textwrap.dedent(inspect.getsource(function))
+        tree = next(node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef))
+        tree.decorator_list = []
+        if ast.get_docstring(tree) is not None:
+            tree.body = tree.body[1:] or [ast.Pass()]
+        return text.rstrip(), tree
+    code = function.__code__
+    constants = [each for each in code.co_consts if not inspect.iscode(each)]
+    return (
+        f"# {function.__name__}: no source; bytecode {_digest(code.co_code)} {constants} {code.co_names}",
+        None,
+    )
+
+
+def _parse_lambda(function: FunctionType) -> tuple[str, ast.AST]:
+    """Several may share a line, so take the innermost one that holds this one's instructions."""
+    spans = [span for span in function.__code__.co_positions() if span[2] != span[3]]
+    line, _, column, _ = spans[0]
+    found = [
+        node
+        for node in ast.walk(ast.parse("".join(inspect.findsource(function)[0])))
+        if isinstance(node, ast.Lambda)
+        and (node.body.lineno, node.body.col_offset)
+        <= (line, column)
+        < (node.end_lineno, node.end_col_offset)
+    ]
+    tree = next(reversed(found))
+    return ast.unparse(tree), tree
+
+
+def _references(function: FunctionType, tree: ast.AST | None) -> Iterator[tuple[str, Any]]:
+    """The globals and closure variables that it names, and the module attributes such as `helpers.step`."""
+    scope = {
+        name: value
+        for name, value in function.__globals__.items()
+        if name not in function.__code__.co_varnames
+    }
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not bound yet
+            scope[name] = cell.cell_contents
+    used = _global_names(function.__code__) | set(function.__code__.co_freevars)
+
+    def resolve(node: ast.AST) -> Any:
+        if isinstance(node, ast.Name) and node.id in used:
+            return scope.get(node.id)
+        if isinstance(node, ast.Attribute) and isinstance(owner := resolve(node.value), ModuleType):
+            return None if owner.__name__.partition(".")[0] in _LIBRARIES else getattr(owner, node.attr, None)
+        return None
+
+    for node in ast.walk(tree) if tree else map(ast.Name, sorted(used)):
+        if (value := resolve(node)) is not None:
+            yield ast.unparse(node), value
+
+
+def _global_names(code: Any) -> set[str]:
+    return set(code.co_names).union(*(_global_names(each) for each in code.co_consts if inspect.iscode(each)))

@@ -1,0 +1,50 @@
+"""A case's value range: `normal`, `full` or `uniform:LOW:HIGH`."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+
+def bounds(values: str, dtype: torch.dtype) -> tuple[float, float] | None:
+    """LOW and HIGH, which is excluded. None for a float's `normal` and `full`."""
+    kind, *limits = values.split(":")
+    if dtype.is_floating_point:
+        least, beyond, number = torch.finfo(dtype).min, torch.finfo(dtype).max, float
+    elif dtype == torch.bool:
+        least, beyond, number = 0, 2, int
+    else:
+        least, beyond, number = torch.iinfo(dtype).min, torch.iinfo(dtype).max + 1, int
+    if values == "full":
+        return None if dtype.is_floating_point else (least, beyond)
+    if values == "normal":
+        if not dtype.is_floating_point:
+            raise ValueError(f"values 'normal' need a float dtype; for {dtype} use full or uniform:LOW:HIGH")
+        return None
+    try:
+        low, high = map(number, limits if kind == "uniform" else ())
+    except ValueError:
+        needs = "" if dtype.is_floating_point else " with whole numbers"
+        raise ValueError(f"values must be normal, full or uniform:LOW:HIGH{needs}, not {values!r}") from None
+    if not least <= low < high <= beyond:
+        raise ValueError(f"values {values!r} must have {least} <= LOW < HIGH <= {beyond} for {dtype}")
+    return low, high
+
+
+def draw(values: str, dtype: torch.dtype, shape: Sequence[int], generator: torch.Generator) -> torch.Tensor:
+    device, limits = generator.device, bounds(values, dtype)
+    if values == "normal":
+        wide = torch.promote_types(dtype, torch.float32)
+        return torch.empty(shape, dtype=wide, device=device).normal_(generator=generator).to(dtype)
+    if values == "full" and dtype != torch.bool:  # every bit pattern, a float's NaNs and subnormals too
+        raw = torch.empty(math.prod(shape) * dtype.itemsize, dtype=torch.uint8, device=device)
+        return raw.random_(generator=generator).view(dtype).view(tuple(shape))
+    assert limits is not None
+    low, high = limits
+    if dtype.is_floating_point:
+        fraction = torch.empty(shape, dtype=torch.float64, device=device).uniform_(generator=generator)
+        drawn = (low * (1 - fraction) + high * fraction).to(dtype)
+        below = torch.nextafter(torch.tensor(high, dtype=dtype), torch.tensor(-math.inf, dtype=dtype))
+        return drawn.masked_fill_(drawn.double() >= high, below.item())  # rounding can reach HIGH
+    integers = torch.empty(shape, dtype=torch.int64, device=device)
+    return integers.random_(int(low), None if high >= 1 << 63 else int(high), generator=generator).to(dtype)
