@@ -1,4 +1,4 @@
-"""torch's own samples. Importing them freezes `torch.backends` flags, so they run in a process of their own."""
+"""torch's own samples. Importing them freezes `torch.backends` flags, so they get their own process."""
 
 import sys
 
@@ -11,13 +11,13 @@ from workbench import ops
 def test_torchs_own_samples(device):
     finished = python("-m", "tests.test_opinfo", device.type)
     assert finished.returncode == 0, finished.stderr[-3000:]
-    assert int(finished.stdout.split()[-1]) > 150
+    assert finished.stdout.split()[-5:] == ["copysign", "gcd", "lcm", "nextafter", "rad2deg"]
 
 
 def compare_samples(device):
     from torch.testing._internal.common_methods_invocations import op_db
 
-    count = 0
+    compared = set()
     for info in op_db:
         if info.name in ops.__all__:
             dtypes = [
@@ -27,9 +27,9 @@ def compare_samples(device):
                 for sample in info.sample_inputs(device, dtype):
                     got, wanted = (f(sample.input, *sample.args) for f in (getattr(ops, info.name), info.op))
                     assert_same(got, wanted)
-                    count += 1
-    return count
+                    compared.add(info.name)
+    return sorted(compared)
 
 
 if __name__ == "__main__":
-    print(compare_samples(sys.argv[1]))
+    print(*compare_samples(sys.argv[1]))

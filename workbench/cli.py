@@ -58,9 +58,8 @@ def run(studies: tuple[str, ...], device: str, pairs: tuple[tuple[str, str], ...
                 if outcome.unknown_iterations:
                     raise ValueError(outcome.unknown_iterations)
                 verdict = f"Problems: {len(outcome.problems)}" if outcome.problems else "Passed"
-                click.echo(
-                    f"{verdict}. Logged: {', '.join(outcome.studies) or 'nothing'}. Notebook: {outcome.executed}"
-                )
+                logged = ", ".join(outcome.studies) or "nothing"
+                click.echo(f"{verdict}. Logged: {logged}. Notebook: {outcome.executed}")
                 failed |= bool(outcome.problems)
     sys.exit(int(failed))
 

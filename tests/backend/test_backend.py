@@ -109,7 +109,7 @@ def test_without_torchs_private_calls(device, monkeypatch):
     assert public.is_watched()
     assert public.current_device is torch.cuda.current_device
     monkeypatch.setattr("workbench.kernels.elementwise.function.is_watched", public.is_watched)
-    for name in ("current_device", "current_stream", "allocator", "mark_written"):
+    for name in ("current_device", "current_stream", "allocator", "mark_written", "guard"):
         monkeypatch.setattr(torch_compat, name, getattr(public, name))
     x, fresh = torch.randn(100, device=device), rad2deg.configure()
     assert_same(fresh(x), torch.rad2deg(x))

@@ -45,8 +45,8 @@ def test_rounds_interleave_in_rotating_order(fake_bench):
     order = []
     contenders = {name: lambda _, name=name: lambda: order.append(name) or 0.012345678 for name in "abc"}
     measured = timing.measure(contenders, wb.Timer(rounds=5, rep_ms=2), 0)
-    assert "".join(order) == "abcbcacababcbca"
-    assert measured.samples["b"] == [[12.35, 12.35]] * 5
+    assert "".join(order) == "abccba" + "bcaacb" + "cabbac" + "abccba" + "bcaacb"
+    assert measured.samples["b"] == [[12.35] * 4] * 5
 
 
 def test_without_cuda_graphs_the_record_names_the_timer_that_ran(fake_bench, monkeypatch):

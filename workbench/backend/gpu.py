@@ -11,7 +11,7 @@ from triton import knobs
 from workbench.backend import torch_compat
 from workbench.backend.program import Program
 
-# The Triton whose C launcher we have run directly, without its Python wrapper. Its arguments change by release.
+# The release whose C launcher we have run without its Python wrapper. Its arguments differ in others.
 _KNOWN_LAUNCHER = "3.6.0"
 
 

@@ -1,7 +1,8 @@
 """torch's private fast paths, each with a public stand-in for builds that lack it."""
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch.autograd import forward_ad
 
 def _private(path: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
     try:
-        return reduce(getattr, path.split("."), torch)  # type: ignore[arg-type]
+        return attrgetter(path)(torch)
     except AttributeError:
         return fallback
 
@@ -28,6 +29,7 @@ _empty_on_current_gpu = _private(
     "_C._dynamo.guards._empty_strided_cuda",
     lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cuda"),
 )
+_tensor_guards = _private("_C._dynamo.guards.TensorGuards", lambda *tensors, **options: None)
 _FORWARD_AD = vars(forward_ad)
 
 
@@ -39,6 +41,12 @@ def is_watched() -> bool:
         or _jit_tracing()
         or _FORWARD_AD.get("_current_level", 0) >= 0
     )
+
+
+def guard(tensors: Sequence[torch.Tensor]) -> Callable[..., bool] | None:
+    """A fast test that tensors have the form and flags of these. It ignores their addresses."""
+    guards = _tensor_guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    return guards and guards.check
 
 
 def allocator(

@@ -48,7 +48,7 @@ def defaults(notebook: Path) -> dict[str, Any]:
                     found[name] = ast.literal_eval(node.value)
     if missing := [name for name in _SET_BY_FLAGS if name not in found]:
         raise ValueError(
-            f"{notebook} needs a cell tagged 'parameters' that sets {' and '.join(missing)}, to pass on to its Study"
+            f"{notebook} needs a cell tagged 'parameters' that sets {' and '.join(missing)} for its Study"
         )
     return found
 

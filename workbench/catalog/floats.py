@@ -66,7 +66,7 @@ def nextafter(dtype: torch.dtype, x: float, toward: float) -> float:
 
 
 def hard_values(dtype: torch.dtype) -> tuple[torch.Tensor]:
-    """Zeros, subnormals, one, the largest value, infinities and NaNs, with their neighbours and both signs."""
+    """Zeros, subnormals, one, the largest value, infinities and NaNs, with neighbours and both signs."""
     if not dtype.is_floating_point:
         return (torch.tensor([0, 1], dtype=dtype),)
     width, fraction = 8 * dtype.itemsize, _format(dtype)[0] - 1

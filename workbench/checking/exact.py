@@ -39,8 +39,9 @@ def form_fault(got: Sequence[Any], wanted: Sequence[torch.Tensor]) -> str | None
         if not isinstance(ours, torch.Tensor):
             return f"returned {type(ours).__name__}, wanted a tensor"
         for attribute in ("dtype", "shape", "device"):
-            if getattr(ours, attribute) != getattr(theirs, attribute):
-                return f"the result's {attribute} is {getattr(ours, attribute)}, wanted {getattr(theirs, attribute)}"
+            found, right = getattr(ours, attribute), getattr(theirs, attribute)
+            if found != right:
+                return f"the result's {attribute} is {found}, wanted {right}"
     return None
 
 

@@ -80,15 +80,16 @@ def _largest(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def real_gcd(a: tl.tensor, b: tl.tensor, LEAD: tl.constexpr = 8, STRIDE: tl.constexpr = 2) -> tl.tensor:
+def real_gcd(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """Plus or minus the gcd of two results of `to_real`."""
     if a.dtype == tl.float16:
         # No pair from -255 to 255 needs an eighth step, fused or not. The tests try them all.
         a, b = _real_steps(a, b, 7)
     else:
-        a, b = _real_steps(a, b, LEAD)
+        # These counts only space out the exit test. Blocks of one-byte values already take 7 steps.
+        a, b = _real_steps(a, b, 8)
         while _largest(tl.minimum(_leading_word(a), _leading_word(b))) > 0:
-            a, b = _real_steps(a, b, STRIDE)
+            a, b = _real_steps(a, b, 4 if a.dtype == tl.float64 else 2)
     return a + b
 
 
@@ -99,23 +100,17 @@ def _width(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def wide_gcd(
-    a: tl.tensor,
-    b: tl.tensor,
-    LEAD: tl.constexpr,
-    STRIDE: tl.constexpr,
-    ISTRIDE: tl.constexpr,
-    ACCURATE: tl.constexpr,
-) -> tl.tensor:
+def wide_gcd(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """Plus or minus the gcd of int32 or int64 values. Integer steps shrink them until a float holds them."""
     REAL: tl.constexpr = tl.float64 if a.dtype == tl.int64 and has_fast_float64() else tl.float32
     x, y = a.to(tl.float32), b.to(tl.float32)
     # `rounder` allows quotients up to 2^(m-1), and the rough reciprocal may add 5.2%.
     width = _width(x, y)
     while width > 0.9 * 2.0 ** (REAL.fp_mantissa_width - 1):
-        for step in tl.static_range(ISTRIDE):
+        for step in tl.static_range(4):
+            # Accurate steps dispose of huge quotients, and rough ones spare the special-function unit.
+            inverse = reciprocal(-y) if step < 2 else rough_negative_reciprocal(y)
             # The true result fits the type, so it does not matter if the product wraps.
-            inverse = reciprocal(-y) if step < ACCURATE else rough_negative_reciprocal(y)
             a, b = b, a + nearest_integer(x * inverse, a.dtype) * b
             x, y = y, b.to(tl.float32)
         width = _width(x, y)
@@ -124,7 +119,7 @@ def wide_gcd(
         # A pair with a zero is finished, and its gcd may be too large for the float.
         finished = (x == 0) | (y == 0)
         a, b = tl.where(finished, 0, a), tl.where(finished, 0, b)
-        rest = real_gcd(to_real(a, REAL), to_real(b, REAL), LEAD, STRIDE)
+        rest = real_gcd(to_real(a, REAL), to_real(b, REAL))
         gcd = tl.where(finished, gcd, to_integer(rest).to(a.dtype))
     return gcd
 

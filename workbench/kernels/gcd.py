@@ -9,7 +9,11 @@ from workbench.kernels.elementwise import Launch, elementwise
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 # The loops end when a whole program is done. One warp asks that without a barrier, and waits for
 # fewer stragglers. 8-bit values have no such loop.
-LAUNCH = {None: Launch(warps=1), torch.uint8: Launch(), torch.int8: Launch()}
+LAUNCH = {
+    torch.int16: Launch(block=512, warps=1),
+    torch.int32: Launch(block=256, warps=1),
+    torch.int64: Launch(block=128, warps=1),
+}
 
 
 @elementwise(dtypes=INTEGERS, launch=LAUNCH)
@@ -18,5 +22,5 @@ def gcd(a: tl.tensor, b: tl.tensor) -> tl.tensor:
         REAL: tl.constexpr = tl.float16 if a.dtype.primitive_bitwidth == 8 else tl.float32
         result = euclid.to_integer(tl.abs(euclid.real_gcd(euclid.to_real(a, REAL), euclid.to_real(b, REAL))))
     else:
-        result = tl.abs(euclid.wide_gcd(a, b, 8, 2, 4, 2))
+        result = tl.abs(euclid.wide_gcd(a, b))
     return result

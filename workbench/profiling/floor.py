@@ -57,7 +57,9 @@ def mover(traffic: Traffic, device: torch.device) -> Callable[[], None]:
 @cache
 def _best_settings(traffic: Traffic, device: torch.device) -> tuple[tuple[int, int], str]:
     def time(settings: tuple[tuple[int, int], str]) -> float:
-        return float(do_bench(_mover(traffic, device, *settings), warmup=1, rep=6, return_mode="median"))
+        call = _mover(traffic, device, *settings)
+        # Twice, because do_bench's odd and even calls read differently.
+        return float(sum(do_bench(call, warmup=1, rep=5, return_mode="median") for _ in range(2)))
 
     return min(product(_SHAPES, _EVICTION_POLICIES), key=time)
 

@@ -20,7 +20,7 @@ _GRAPH_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class Timer:
-    """How to time. Each round gives every contender `warmup_ms` and then `rep_ms` of samples.
+    """How to time. A round calls `do_bench(warmup=warmup_ms, rep=rep_ms)` twice for every contender.
 
     method: "do_bench" times single calls with a cold L2 cache. That adds a few microseconds, so for
         small cases "graph" times a CUDA graph of calls, each on buffers of its own.
@@ -29,8 +29,8 @@ class Timer:
     """
 
     method: str = "do_bench"
-    warmup_ms: float = 2
-    rep_ms: float = 10
+    warmup_ms: float = 1
+    rep_ms: float = 5
     rounds: int = 12
     tolerance: float = 0.01
     confidence: float = 0.99
@@ -55,7 +55,7 @@ class Timing:
 
 
 def measure(contenders: Mapping[str, Contender], timer: Timer, case_bytes: int) -> Timing:
-    """Time the contenders on the current device. The order rotates, so that drift falls on all alike."""
+    """Time the contenders on the current device."""
     copies, calls = 1, {}
     if timer.method == "graph":
         try:
@@ -70,10 +70,15 @@ def measure(contenders: Mapping[str, Contender], timer: Timer, case_bytes: int) 
     samples: dict[str, list[list[float]]] = {name: [] for name in names}
     for turn in range(timer.rounds):
         first = turn % len(names)
-        for name in names[first:] + names[:first]:
+        order = names[first:] + names[:first]
+        for rounds in samples.values():
+            rounds.append([])
+        # There and back: drift falls on all alike, and so does a bias of do_bench's. On the H100 its
+        # odd and even calls differ by up to 0.9 us, and this gives every contender one of each.
+        for name in order + order[::-1]:
             times = do_bench(calls[name], warmup=timer.warmup_ms, rep=timer.rep_ms, return_mode="all")
             # Four digits are finer than the events' 32 ns tick, or than a tenth of the tolerance.
-            samples[name].append([float(f"{ms * 1000 / copies:.4g}") for ms in times])
+            samples[name][-1] += [float(f"{ms * 1000 / copies:.4g}") for ms in times]
     return Timing(timer, samples)
 
 

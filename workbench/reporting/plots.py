@@ -104,7 +104,7 @@ def by_case(timed: pd.DataFrame) -> Plot:
 
 
 def _looks(data: pd.DataFrame) -> tuple[Any, list[Line2D]]:
-    """Colour shows one attribute that the cases differ in and line style another, where that tells them apart."""
+    """Colour shows one attribute and line style another, if the two tell the cases apart."""
     cases = data.drop_duplicates(["operator", "case"])
     varying = [name for name in ("layout", "dtype", "values") if cases[name].nunique() > 1][:2]
     if not varying or cases.duplicated(["operator", *varying]).any():

@@ -96,7 +96,8 @@ class _Collector:
         self._seen[id(value)] = value
         if is_dataclass(value):
             changed = [f.name for f in fields(value) if getattr(value, f.name) is not f.default]
-            return f"{kind.__name__}({', '.join(f'{name}={self.describe(getattr(value, name))}' for name in changed)})"
+            arguments = ", ".join(f"{name}={self.describe(getattr(value, name))}" for name in changed)
+            return f"{kind.__name__}({arguments})"
         call = getattr(value, "forward", None) or (kind.__call__ if callable(value) else None)
         if not isinstance(call := getattr(call, "__func__", call), FunctionType):
             return kind.__name__

@@ -79,7 +79,7 @@ class Trial:
         )
 
     def _to_judge(self, got: Sequence[torch.Tensor], wanted: Sequence[torch.Tensor]) -> torch.Tensor:
-        """Every element on which the reference disagrees, and a sample of those on which both may be wrong."""
+        """Every element on which the reference disagrees, and a sample of the rest, in case both err."""
         count = got[0].numel()
         if self.judge_all or self.device.type == "cpu" or count <= _ORACLE_SAMPLE:
             return torch.arange(count)
@@ -167,7 +167,7 @@ def _poisoned(results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Tensors laid out like the results, so filled that an element left unwritten shows."""
     tensors = [torch.empty_like(each) for each in results]
     for tensor in tensors:
-        tensor.untyped_storage().fill_(_POISON)
+        tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(_POISON)
     return tensors
 
 

@@ -9,6 +9,7 @@ import torch
 def bounds(values: str, dtype: torch.dtype) -> tuple[float, float] | None:
     """LOW and HIGH, which is excluded. None for a float's `normal` and `full`."""
     kind, *limits = values.split(":")
+    number: type[float] | type[int]
     if dtype.is_floating_point:
         least, beyond, number = torch.finfo(dtype).min, torch.finfo(dtype).max, float
     elif dtype == torch.bool:

@@ -7,6 +7,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import workbench as wb
 from tests.support import assert_same
 from workbench import ops
+from workbench.kernels.rad2deg import rad2deg
 
 
 @wb.elementwise(outputs=2, backward=lambda grads, a, b, LIMIT: (grads[0] * b + grads[1], grads[0] * a))
@@ -88,6 +89,18 @@ def test_tracers_and_vmap_see_the_operator():
     x = torch.randn(3, 4)
     assert_same(make_fx(lambda y: ops.rad2deg(y))(x)(x + 1), torch.rad2deg(x + 1))
     assert_same(torch.vmap(ops.copysign, in_dims=(1, None))(x, x[:, 0]), torch.copysign(x.t(), x[:, 0]))
+
+
+def test_a_repeated_form_is_not_mistaken_for_a_call_that_differs(device):
+    buffer, fresh = torch.randn(2, 256, device=device), rad2deg.configure()
+    x = buffer[0, :128]
+    assert_same(fresh(x), torch.rad2deg(x))
+    for other in (buffer[1, :128], buffer[0, 1:129], buffer[0, ::2], x.double(), torch._neg_view(x), x.cpu()):
+        assert_same(fresh(other), torch.rad2deg(other))
+    assert fresh(x.clone().requires_grad_()).requires_grad
+    assert "workbench.rad2deg" in make_fx(lambda y: fresh(y))(x).code
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        fresh(forward_ad.make_dual(x.clone(), torch.ones_like(x)))
 
 
 def test_a_redefined_function_does_not_replace_the_first():

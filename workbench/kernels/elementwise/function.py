@@ -20,6 +20,7 @@ from workbench.backend.torch_compat import is_watched
 from workbench.kernels.elementwise import program, promotion, registration, targets
 from workbench.kernels.elementwise.definition import Constant, Definition, Table, output_dtypes
 from workbench.kernels.elementwise.plan import Plan
+from workbench.kernels.elementwise.repeats import Repeats
 from workbench.kernels.elementwise.settings import Launch, launch_table
 
 _MOST_PLANS = 4096
@@ -34,6 +35,7 @@ class Elementwise:
         self._definition = definition
         self._name, self._inputs, self._outputs = definition.name, definition.inputs, len(definition.outputs)
         self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._repeats = Repeats()
         self._tables: dict[tuple[torch.dtype, torch.device], list[Tensor]] = {}
         self.op = registration.register(definition, partial(self._run, dispatched=True))
 
@@ -51,7 +53,8 @@ class Elementwise:
             operands = inputs + targets.as_targets(self._name, out, self._outputs)
         if is_compiling() or is_watched():
             return self._dispatch(operands, constants)
-        return self._run(operands, constants, False)
+        result = None if constants else self._repeats.run(operands)
+        return self._run(operands, constants, False) if result is None else result
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -123,8 +126,14 @@ class Elementwise:
                 return self._run(operands, constants, dispatched)
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
+                self._repeats.clear()
             tables = self._tables_for(result.common, result.device)
             plan = self._plans[form] = Plan(self._definition, inputs, outs, result, tables, values)
+            # A dtype that no input has may be torch's default, which can change between calls.
+            if not (constants or dispatched) and any(
+                getattr(x, "dtype", None) == result.common for x in inputs
+            ):
+                self._repeats.remember(operands, plan)
         return plan.run(operands, arguments)
 
     def _dispatch(self, operands: tuple[Any, ...], constants: Mapping[str, Any]) -> Any:

@@ -82,7 +82,8 @@ class Planner:
 
     def _flat(self, vectorised: Vectorised) -> Walk:
         count, lanes = self.dimensions[0].size, self._lanes(vectorised)
-        warps, block = self._size(2 * self._vector())
+        # Two loads in flight a thread keep the memory busy.
+        warps, block = self._size(self._vector() * (1 if sum(vectorised[: self.inputs]) > 1 else 2))
         block = self._enlarged(block, count, INTERPRETER_BLOCK)
         ragged = count % lanes != 0
         arguments = (Multiple(count, 1 if ragged else lanes),)
@@ -92,7 +93,7 @@ class Planner:
 
     def _transposing_tiles(self, across: int) -> Walk | None:
         inner, second = self.dimensions[0], self.dimensions[across]
-        vectorised = [1 in steps for steps in zip(inner.strides, second.strides, strict=True)]
+        vectorised: Vectorised = [1 in steps for steps in zip(inner.strides, second.strides, strict=True)]
         lanes = self._lanes(vectorised)
         if self._starts_aligned(vectorised) and inner.size % lanes == 0 and second.size % lanes == 0:
             warps, block = self._size(4 * self._vector())

@@ -33,7 +33,7 @@ class Plan:
         # Numbers and 0-dim CPU tensors go by value. On the CPU too, so both round them alike.
         on_host = [not isinstance(each, torch.Tensor) or (each.is_cpu and not each.dim()) for each in inputs]
         self.numbers = [position for position, by_value in enumerate(on_host) if by_value]
-        self.to_number = float if result.common.is_floating_point else _to_int64
+        self.to_number: Callable[[Any], float] = float if result.common.is_floating_point else _to_int64
         operands = [0 if by_value else each for each, by_value in zip(inputs, on_host, strict=True)]
         operands += outs or [
             torch.empty_strided(result.shape, result.strides, dtype=dtype, device="meta")

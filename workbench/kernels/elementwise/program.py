@@ -93,7 +93,7 @@ def prepare(
 
 def misalignment(tensor: torch.Tensor) -> int:
     address = tensor.storage_offset() * tensor.itemsize if tensor.is_meta else tensor.data_ptr()
-    return address % VECTOR_BYTES
+    return int(address) % VECTOR_BYTES
 
 
 def _number_dtype(common: torch.dtype) -> torch.dtype:

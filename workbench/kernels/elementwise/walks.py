@@ -41,7 +41,7 @@ def _flat_block(
     MATH: tl.constexpr,
     SPEC: tl.constexpr,
 ) -> None:
-    values = ()
+    values: tl.tuple = ()
     for i in tl.static_range(SPEC.inputs):
         if SPEC.operands[i].is_number:
             x = operands[i]
@@ -69,7 +69,7 @@ def tiles(
     place = _unravel(tl.program_id(0).to(sizes[0].dtype), divisors)
     column = place[0] * SPEC.columns + tl.arange(0, SPEC.columns)[None, :]
     row = place[1] * SPEC.rows + tl.arange(0, SPEC.rows)[:, None]
-    values = ()
+    values: tl.tuple = ()
     for i in tl.static_range(SPEC.inputs):
         if SPEC.operands[i].is_number:
             x = operands[i]
@@ -134,7 +134,7 @@ def chunks(
         UNSIGNED: tl.constexpr = tl.uint64 if width.dtype == tl.int64 else tl.uint32
         inside &= (first[:, None] + lane).to(UNSIGNED) < width.to(UNSIGNED)
 
-    values = ()
+    values: tl.tuple = ()
     for i in tl.static_range(SPEC.inputs):
         if SPEC.operands[i].is_number:
             x = operands[i]
@@ -176,7 +176,7 @@ def _row_start(pointer: tl.tensor, place: tl.tuple, strides: tl.tuple) -> tl.ten
 @triton.jit
 def _unravel(index: tl.tensor, divisors: tl.tuple) -> tl.tuple:
     """Coordinates, fastest first. Each divisor is a size with its multiplier and shift."""
-    place = ()
+    place: tl.tuple = ()
     for axis in tl.static_range(len(divisors)):
         size, multiplier, shift = divisors[axis]
         if index.dtype == tl.int64:
@@ -200,7 +200,7 @@ def _apply(
     tl.static_assert(
         len(results) == SPEC.outputs, "the function must return as many values as `outputs` says"
     )
-    stored = ()
+    stored: tl.tuple = ()
     for i in tl.static_range(SPEC.outputs):
         stored += (to_memory(results[i], SPEC, SPEC.inputs + i),)
     return stored
