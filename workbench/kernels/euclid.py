@@ -33,7 +33,7 @@ def unit(real: tl.dtype) -> float:
 @triton.jit
 def to_real(n: tl.tensor, REAL: tl.constexpr) -> tl.tensor:
     """n units, exactly. Two additions cost less than a conversion, which runs at an eighth of the rate."""
-    if tl.float16 == REAL:
+    if REAL == tl.float16:
         x = bytes_to_float16(n)
     else:
         origin = tl.full((), rounder(REAL) * unit(REAL), REAL)
@@ -141,7 +141,7 @@ def wide_quotient(a: tl.tensor, divisor: tl.tensor) -> tl.tensor:
     """a / divisor for int32 or int64 values that divide exactly, a float's worth of digits at a time."""
     REAL: tl.constexpr = tl.float64 if a.dtype == tl.int64 and has_fast_float64() else tl.float32
     inverse = reciprocal(divisor.to(REAL))
-    if tl.float64 == REAL:
+    if REAL == tl.float64:
         inverse = tl.fma(tl.fma(-divisor.to(REAL), inverse, tl.full((), 1, REAL)), inverse, inverse)
     # A round settles 21 bits in float32 and 37 in float64. What is left is again a multiple of the
     # divisor, so the round that leaves an error under a half is exact.

@@ -15,7 +15,7 @@ def lcm(a: tl.tensor, b: tl.tensor) -> tl.tensor:
         REAL: tl.constexpr = tl.float16 if a.dtype.primitive_bitwidth == 8 else tl.float32
         x, y = euclid.to_real(a, REAL), euclid.to_real(b, REAL)
         quotient, factor = euclid.narrow_quotient(x, euclid.real_gcd(x, y)), euclid.to_low_bits(tl.abs(y))
-        if tl.float16 == REAL:
+        if REAL == tl.float16:
             result = low_byte_product(quotient, factor)
         else:
             result = quotient.to(tl.int32, bitcast=True) * factor.to(tl.int32, bitcast=True)
