@@ -142,6 +142,8 @@ def test_nvml_gives_the_driver_and_clocks():
 
 def test_the_commit_is_recorded_and_changed_logs_do_not_dirty_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WORKBENCH_COMMIT", "from a copy without git")
+    assert environment.describe(torch.device("cpu"), Path("logs"))["commit"] == "from a copy without git"
     Path("logs").mkdir()
     for name in ("logs/a", "code"):
         Path(name).write_text("1")

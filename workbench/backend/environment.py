@@ -31,7 +31,7 @@ def describe(device: torch.device, logs: Path) -> dict[str, Any]:
         "torch": str(torch.__version__),
         "triton": triton.__version__,
         "runtime": torch.version.cuda or torch.version.hip,
-        "commit": _git("rev-parse", "HEAD"),
+        "commit": _git("rev-parse", "HEAD") or os.environ.get("WORKBENCH_COMMIT"),
         "uncommitted_changes": _has_changes(logs),
     }
 

@@ -73,7 +73,9 @@ def by_iteration(timed: pd.DataFrame) -> Plot:
             axes.axhline(1, color="0.3", lw=1)
             _ratio_scale(axes, "y")
         row[0].set_ylabel(_plain(f"{operator}: {_RATIO}"))
-    figure.legend(handles=legend, loc="outside lower center", ncols=min(len(legend), 7), frameon=False)
+    figure.legend(
+        handles=legend, loc="outside lower center", ncols=min(len(legend), 3 + len(platforms)), frameon=False
+    )
     return figure
 
 

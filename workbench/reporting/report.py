@@ -173,6 +173,7 @@ def _platform(name: str, rows: pd.DataFrame, final: pd.DataFrame) -> dict[str, A
         "torch, µs",
         "Floor, µs",
         "Host, µs",
+        "torch's host, µs",
         "Flags",
     ]
     sections = [("The last iteration", markdown.table(header, map(_case, last.itertuples())))]
@@ -197,7 +198,10 @@ def _case(row: Any) -> list[str]:
         _cell(row),
         "" if pd.isna(row.low) else f"{row.low:.2f} to {row.high:.2f}",
         row.verdict,
-        *(figure(each, 1) for each in (row.time_us, row.torch_us, row.floor_us, row.host_us)),
+        *(
+            figure(each, 1)
+            for each in (row.time_us, row.torch_us, row.floor_us, row.host_us, row.torch_host_us)
+        ),
         ", ".join(flag for flag, raised in flags.items() if raised),
     ]
 
