@@ -48,6 +48,13 @@ def test_numbers_gradients_and_unsupported_dtypes(device):
     assert x.grad.tolist() == [1, -1]
 
 
+def test_override_leaves_cpu_tensors_to_torch():
+    a, b = torch.tensor([[-128], [24]], dtype=torch.int8)
+    own = torch.gcd(a, b).item()
+    with ops.override():
+        assert torch.gcd(a, b).item() == own != ops.gcd(a, b).item()
+
+
 @pytest.mark.gpu
 def test_override_nests_and_is_undone_by_an_exception():
     a, b = torch.tensor([[-128], [24]], dtype=torch.int8, device="cuda")

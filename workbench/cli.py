@@ -1,5 +1,6 @@
 """The command line: parse, call, print. Imports are late, so that each command loads only what it needs."""
 
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -55,11 +56,9 @@ def run(studies: tuple[str, ...], device: str, pairs: tuple[tuple[str, str], ...
                 outcome = runner.run(path, target, logs, parameters)
                 for problem in outcome.problems[:_MOST_PROBLEMS]:
                     click.echo(f"  {problem}", err=True)
-                if outcome.unknown_iterations:
-                    raise ValueError(outcome.unknown_iterations)
                 verdict = f"Problems: {len(outcome.problems)}" if outcome.problems else "Passed"
-                logged = ", ".join(outcome.studies) or "nothing"
-                click.echo(f"{verdict}. Logged: {logged}. Notebook: {outcome.executed}")
+                logged = ", ".join(map(os.path.relpath, outcome.folders)) or "none"
+                click.echo(f"{verdict}. Logs: {logged}. Notebook: {os.path.relpath(outcome.executed)}")
                 failed |= bool(outcome.problems)
     sys.exit(int(failed))
 

@@ -1,7 +1,8 @@
 """Drop-in operators. Broadcasting, type promotion, strides and `out=` are as in torch."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
+import torch
 from torch import Tensor
 
 from workbench import aten
@@ -44,4 +45,6 @@ def override() -> AbstractContextManager[None]:
 
     It holds for the whole process, may be nested, and leaves dtypes that we lack to torch.
     """
+    if not torch.cuda.is_available():
+        return nullcontext()
     return aten.routed({each.__name__: each for each in (lcm, gcd, copysign, nextafter, rad2deg)}, "CUDA")

@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from tests.support import assert_same, python
+from tests.support import assert_same, python, random_bits
 from workbench import ops
 from workbench.backend import environment, gpu, profile, torch_compat
 from workbench.backend.device import resolve
@@ -85,6 +85,21 @@ def test_a_users_launch_is_interpreted_and_triton_is_left_as_it_was():
     assert tl.load is load
     with pytest.raises(RuntimeError, match="outside of the scope of a kernel"):
         _total(x)
+
+
+@triton.autotune([triton.Config({"BLOCK": 4096}), triton.Config({"BLOCK": 1})], key=[])
+@triton.jit
+def _bfloat16_kernel(a, b, out, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    x, y = tl.load(a + i), tl.load(b + i)
+    tl.store(out + i, tl.where(x < y, x * y + 2, (x.to(tl.float32) / 3).to(tl.bfloat16)))
+
+
+def test_a_users_autotuned_bfloat16_kernel_is_interpreted_exactly():
+    a, b, out = random_bits(torch.bfloat16, 3, 4096)
+    with interpreting():
+        _bfloat16_kernel[(1,)](a, b, out)
+    assert_same(out, torch.where(a < b, a * b + 2, a / 3))
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:x", "cuda:99", "cpu:1"])

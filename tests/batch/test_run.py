@@ -92,6 +92,17 @@ def test_bad_usage_exits_2_with_one_line_before_anything_runs(arguments, message
     assert not (tmp_path / "logs").exists()
 
 
+def test_bad_input_that_only_the_notebook_can_see_exits_2(tmp_path):
+    outcome = run("lcm", "-p", "dtypes", "float32", logs=tmp_path)
+    assert outcome.exit_code == 2
+    assert "lcm takes only torch.uint8" in outcome.output
+
+
+def test_the_executed_notebook_lies_beside_its_studys_logs(notebook, tmp_path):
+    run(notebook(STUDY.replace('"mine"', '"other"')), logs=tmp_path / "logs")
+    assert [path.parent.name for path in tmp_path.glob("logs/*/*.ipynb")] == ["other"]
+
+
 def test_a_report_without_logs_exits_2(tmp_path):
     outcome = CliRunner().invoke(main, ["report", "lcm", "--logs", str(tmp_path)])
     assert outcome.exit_code == 2

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import GPU, result
+from workbench.errors import BadInput
 from workbench.records import format, published
 from workbench.records.frame import read_logs
 from workbench.records.store import Store
@@ -71,7 +72,7 @@ def test_an_unusable_record_is_named_and_never_overwritten(content, message, sto
         store.write(name, GPU, [result()], {})
     path = store.record_paths()[0]
     path.write_text(content)
-    with pytest.raises(format.LogError, match=message):
+    with pytest.raises(BadInput, match=message):
         store.write("x", GPU, [result()], {})
     with pytest.warns(UserWarning, match=message):
         assert read_logs(tmp_path, "s").iteration.tolist() == ["y"]
@@ -94,7 +95,7 @@ def test_a_wrong_case_takes_the_ratio_from_cases_timed_before(store, tmp_path):
 def test_published_ratios_are_labelled(store, tmp_path):
     table = tmp_path / "p.csv"
     table.write_text(
-        "op;iteration;platform;dtype;shape;ratio\nop;i1;A100;int8;4x4;0,43\nelse;i1;A100;int8;4;2\n"
+        "op;iteration;platform;dtype;shape;ratio\nOp.;I1;A100;int8;4x4;0,43\nelse;i1;A100;int8;4;2\n"
     )
     published.add(store, table, "their paper", {"i1": "x"}, {"op"})
     [row] = read_logs(tmp_path, "s").itertuples()

@@ -130,6 +130,11 @@ def test_skipped_iterations_keep_their_place(make):
     assert study.results().iteration.unique().tolist() == ["one", "two"]
 
 
+def test_a_case_for_another_operator_is_left_out(make):
+    cases = [wb.Case("int8", 8, name=name, operator=name) for name in ("Maximum", "minimum")]
+    assert make(cases=cases).iterate("x", larger).case.tolist() == ["Maximum"]
+
+
 def test_interpreter_time_is_never_stored(make, tmp_path):
     make().iterate("x", larger)
     [result, _] = json.loads((tmp_path / "s/x/cpu.interpreter.json").read_text())["results"]

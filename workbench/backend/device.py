@@ -7,6 +7,7 @@ import torch
 import triton
 
 from workbench.backend import profile
+from workbench.errors import BadInput
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,10 @@ def resolve(device: str | torch.device | None) -> torch.device:
     if kind == "cpu" and not colon:
         return torch.device("cpu")
     if kind != "cuda" or (colon and not index.isdecimal()):
-        raise ValueError(f"unknown device {str(device)!r}; use cpu or cuda:N")
+        raise BadInput(f"unknown device {str(device)!r}; use cpu or cuda:N")
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if int(index or 0) >= count:
-        raise ValueError(f"there is no {device}: torch sees {count} GPUs here; cpu uses the interpreter")
+        raise BadInput(f"there is no {device}: torch sees {count} GPUs here; cpu uses the interpreter")
     return torch.device("cuda", int(index) if index else torch.cuda.current_device())
 
 

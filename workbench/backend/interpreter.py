@@ -1,9 +1,11 @@
 """Triton's interpreter, chosen per call instead of by TRITON_INTERPRET at import."""
 
+import inspect
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
+from types import FunctionType
 from typing import Any
 from unittest.mock import patch
 
@@ -11,8 +13,10 @@ import numpy as np
 import triton.language as tl
 from triton.language import core  # noqa: F401  (_patch_lang patches the modules it finds here)
 from triton.runtime import interpreter
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
+from workbench.backend.interpreter_repairs import REPAIRS
 from workbench.backend.program import LANGUAGE_LOCK, Program, Slot
 
 _NUMPY_TYPES = {"i32": np.int32, "u32": np.uint32, "i64": np.int64, "fp32": np.float32, "fp64": np.float64}
@@ -20,19 +24,17 @@ _NUMPY_TYPES = {"i32": np.int32, "u32": np.uint32, "i64": np.int64, "fp32": np.f
 
 @lru_cache(maxsize=1024)
 def _interpreted(function: Callable[..., Any]) -> Any:
+    if function.__closure__:  # the interpreter rebuilds a function from its source and its globals alone
+        scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
+        function = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
     return interpreter.InterpretedFunction(function)
-
-
-def _all_ones(_builder: Any, kind: Any) -> Any:
-    """Triton's own fails for unsigned types, and with it `~x`."""
-    return interpreter.TensorHandle(~np.zeros(1, interpreter._get_np_dtype(kind)), kind.scalar)
 
 
 @contextmanager
 def interpreting() -> Iterator[None]:
     """Send this thread's `kernel[grid]` launches, and the helpers they call, to the interpreter."""
     with LANGUAGE_LOCK, ExitStack() as undo:
-        owner, compiled_run = threading.get_ident(), JITFunction.run
+        owner, compiled_run, tuned_run = threading.get_ident(), JITFunction.run, Autotuner.run
 
         def run(self: Any, *args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != owner:
@@ -45,10 +47,19 @@ def interpreting() -> Iterator[None]:
         def bind(self: Any, instance: Any, _owner: Any = None) -> Any:
             return self if instance is None else partial(self, instance)  # x.max() and its like
 
-        for name, replacement in (("run", run), ("__call__", call), ("__get__", bind)):
-            undo.enter_context(patch.object(JITFunction, name, replacement, create=True))
-        undo.enter_context(patch.object(interpreter.InterpreterBuilder, "get_all_ones_value", _all_ones))
+        def run_untuned(self: Any, *args: Any, **kwargs: Any) -> Any:
+            if threading.get_ident() != owner:
+                return tuned_run(self, *args, **kwargs)
+            config = self.configs[0]  # there is nothing to time here
+            arguments = {**kwargs, **config.all_kwargs()}
+            if config.pre_hook:
+                config.pre_hook({**dict(zip(self.arg_names, args, strict=False)), **arguments})
+            return self.fn.run(*args, **arguments)
+
+        routes = [(JITFunction, "run", run), (JITFunction, "__call__", call), (JITFunction, "__get__", bind)]
         undo.callback(interpreter._patch_lang(launcher).restore)
+        for target, name, replacement in (*routes, (Autotuner, "run", run_untuned), *REPAIRS):
+            undo.enter_context(patch.object(target, name, replacement, create=True))
         undo.enter_context(np.errstate(all="ignore"))  # a GPU overflows silently
         yield
 

@@ -10,6 +10,8 @@ from typing import Any
 import nbformat
 import yaml
 
+from workbench.errors import BadInput
+
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the built-in notebooks inside the package; a checkout has them beside it.
 _BUILT_IN = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
@@ -25,7 +27,7 @@ def find(study: str) -> Path:
         if path.is_file():
             return path
     known = sorted({path.stem for folder in folders for path in folder.glob("*.ipynb")})
-    raise ValueError(
+    raise BadInput(
         f"there is no notebook for {study!r}; give a path ending in .ipynb, or one of {', '.join(known)}"
     )
 
@@ -38,7 +40,7 @@ def defaults(notebook: Path) -> dict[str, Any]:
         lines = [line for line in "\n".join(tagged).splitlines() if not line.startswith(("%", "!"))]
         statements = ast.parse("\n".join(lines)).body
     except (ValueError, AttributeError, SyntaxError, nbformat.ValidationError) as error:
-        raise ValueError(f"{notebook} is not a readable notebook: {str(error).splitlines()[0]}") from None
+        raise BadInput(f"{notebook} is not a readable notebook: {str(error).splitlines()[0]}") from None
     found: dict[str, Any] = {}
     for node in statements:
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
@@ -47,7 +49,7 @@ def defaults(notebook: Path) -> dict[str, Any]:
                 with suppress(ValueError):
                     found[name] = ast.literal_eval(node.value)
     if missing := [name for name in _SET_BY_FLAGS if name not in found]:
-        raise ValueError(
+        raise BadInput(
             f"{notebook} needs a cell tagged 'parameters' that sets {' and '.join(missing)} for its Study"
         )
     return found
@@ -59,16 +61,16 @@ def parameters(notebook: Path, given: Sequence[tuple[str, str]]) -> dict[str, An
     values = {}
     for name, text in given:
         if name in _SET_BY_FLAGS:
-            raise ValueError(f"set {name} with --{name}, not with -p")
+            raise BadInput(f"set {name} with --{name}, not with -p")
         if name not in known:
             names = [each for each in known if each not in _SET_BY_FLAGS]
             nearest = get_close_matches(name, names, 1)
             hint = f"did you mean {nearest[0]!r}?" if nearest else f"it has {', '.join(names) or 'none'}"
-            raise ValueError(f"{notebook.stem} has no parameter {name!r}; {hint}")
+            raise BadInput(f"{notebook.stem} has no parameter {name!r}; {hint}")
         try:
             values[name] = _read(text, known[name])
         except (ValueError, yaml.YAMLError):
-            raise ValueError(
+            raise BadInput(
                 f"{notebook.stem}: {name} must be like its default, {known[name]!r}, not {text!r}"
             ) from None
     return values
@@ -87,5 +89,5 @@ def _read(text: str, default: Any) -> Any:
         return type(default)(text)
     value = yaml.safe_load(text)
     if default is not None and not isinstance(value, type(default)):
-        raise ValueError(text)
+        raise BadInput(text)
     return value

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import sys
 import tempfile
 from dataclasses import asdict, dataclass
@@ -16,17 +15,18 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
 from workbench.backend.device import platform_of, resolve
+from workbench.errors import BadInput
 from workbench.records import format, journal
+from workbench.records.store import write_atomically
 
 
 @dataclass(frozen=True)
 class Outcome:
     executed: Path
-    studies: list[str]
+    folders: list[Path]
+    """Where its studies logged."""
     problems: list[str]
     """Wrong or failing kernels, ratios below the gate, and the error that stopped the notebook."""
-    unknown_iterations: str
-    """A message, if the notebook was asked for iterations that it does not have."""
 
 
 def devices(name: str) -> list[torch.device]:
@@ -38,18 +38,17 @@ def devices(name: str) -> list[torch.device]:
 
 
 def run(notebook: Path, device: torch.device, logs: Path, parameters: dict[str, Any]) -> Outcome:
-    """The executed notebook is kept in the logs, also when a cell fails."""
-    stem = format.platform_stem(asdict(platform_of(device)))
-    executed = logs / format.file_name(notebook.stem) / f"{stem}.ipynb"
-    executed.parent.mkdir(parents=True, exist_ok=True)
+    """The executed notebook is kept beside its study's logs, also when a cell fails."""
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
-    stopped = []
-    with tempfile.TemporaryDirectory() as folder:
-        journal_path = Path(folder, "journal")
+    logs.mkdir(parents=True, exist_ok=True)
+    stopped, bad_input = [], ""
+    with tempfile.TemporaryDirectory() as scratch:
+        source, output, journal_path = (Path(scratch, name) for name in ("in.ipynb", "out.ipynb", "journal"))
+        source.write_text(notebook.read_text(encoding="utf-8-sig"), encoding="utf-8")
         try:
             papermill.execute_notebook(
-                str(notebook).replace("{", "{{").replace("}", "}}"),  # papermill formats paths as templates
-                str(executed).replace("{", "{{").replace("}", "}}"),
+                source,  # a copy, because papermill reads braces in a path as a template
+                output,
                 {**parameters, "device": str(device), "logs": str(logs.resolve())},
                 kernel_name="python3",
                 language="python",
@@ -57,20 +56,24 @@ def run(notebook: Path, device: torch.device, logs: Path, parameters: dict[str, 
                 progress_bar=sys.stderr.isatty(),
             )
         except papermill.PapermillExecutionError as error:
-            message = re.sub(r"\x1b\[[0-9;]*m", "", error.evalue).strip()
-            stopped.append(f"cell {error.exec_count} failed: {error.ename}: {message}")
+            stopped.append(f"cell {error.exec_count} failed: {error.ename}: {error.evalue}")
+            bad_input = error.evalue if error.ename == BadInput.__name__ else ""
         except DeadKernelError:
             stopped.append("the Python kernel died")
         events = journal.read(journal_path)
+        folders = list(dict.fromkeys(Path(each["folder"]) for each in events if "folder" in each))
+        home = folders[0] if folders else logs / format.file_name(notebook.stem)
+        executed = home / f"{format.platform_stem(asdict(platform_of(device)))}.ipynb"
+        write_atomically(executed, output.read_bytes())
 
-    problems = [f"{each['iteration']}: {problem}" for each in events for problem in each.get("problems", ())]
     declared = [each["iteration"] for each in events if "iteration" in each]
     unknown = [name for each in events for name in each.get("only", ()) if name not in declared]
-    message = (
-        f"{notebook.stem} has no iteration {unknown[0]!r}; it has {', '.join(declared)}" if unknown else ""
-    )
-    studies = list(dict.fromkeys(each["study"] for each in events))
-    return Outcome(executed, studies, problems + stopped, "" if stopped else message)
+    if bad_input:
+        raise BadInput(bad_input)
+    if unknown and not stopped:
+        raise BadInput(f"{notebook.stem} has no iteration {unknown[0]!r}; it has {', '.join(declared)}")
+    problems = [f"{each['iteration']}: {problem}" for each in events for problem in each.get("problems", ())]
+    return Outcome(executed, folders, problems + stopped)
 
 
 def _this_python(notebook: Path, journal_path: Path) -> type[AsyncKernelManager]:

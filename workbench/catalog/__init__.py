@@ -9,6 +9,9 @@ import torch
 
 from workbench import ops
 from workbench.catalog import floats, integers
+from workbench.errors import BadInput
+from workbench.kernels.gcd import INTEGERS
+from workbench.kernels.nextafter import FLOATS
 from workbench.study.operator import Operator
 
 __all__ = ["OPERATORS", "load", "table"]
@@ -16,11 +19,11 @@ __all__ = ["OPERATORS", "load", "table"]
 OPERATORS = {
     each.name: each
     for each in (
-        Operator("lcm", torch.lcm, integers.lcm, integers.hard_pairs),
-        Operator("gcd", torch.gcd, integers.gcd, integers.hard_pairs),
+        Operator("lcm", torch.lcm, integers.lcm, integers.hard_pairs, dtypes=INTEGERS),
+        Operator("gcd", torch.gcd, integers.gcd, integers.hard_pairs, dtypes=INTEGERS),
         Operator("rad2deg", torch.rad2deg, floats.rad2deg, floats.hard_values),
         Operator("copysign", torch.copysign, floats.copysign, floats.hard_pairs, nan_sign=True),
-        Operator("nextafter", torch.nextafter, floats.nextafter, floats.hard_pairs),
+        Operator("nextafter", torch.nextafter, floats.nextafter, floats.hard_pairs, dtypes=FLOATS),
     )
 }
 
@@ -31,9 +34,7 @@ def table(name: str) -> Path:
     """The path of a shipped table, such as "pr_cases", or of the user's own CSV file."""
     shipped = {path.stem: path for path in _DATA.glob("*.csv")}
     if name not in shipped and not Path(name).is_file():
-        raise ValueError(
-            f"there is no table {name!r}; give a CSV file or one of {', '.join(sorted(shipped))}"
-        )
+        raise BadInput(f"there is no table {name!r}; give a CSV file or one of {', '.join(sorted(shipped))}")
     return shipped.get(name, Path(name))
 
 
@@ -46,15 +47,15 @@ def load(name: str) -> tuple[Operator, Any]:
         spec_from_file_location(f"_workbench_user_{Path(file).stem}", file) if Path(file).is_file() else None
     )
     if spec is None or spec.loader is None:
-        raise ValueError(
+        raise BadInput(
             f"no operator {name!r}; give an existing FILE.py:NAME, or one of {', '.join(OPERATORS)}"
         )
     module = sys.modules[spec.name] = module_from_spec(spec)
     spec.loader.exec_module(module)
     if not hasattr(module, function):
-        raise ValueError(f"{file} defines no {function!r}")
+        raise BadInput(f"{file} defines no {function!r}")
     if function not in OPERATORS and not hasattr(torch, function):
-        raise ValueError(
+        raise BadInput(
             f"there is no torch.{function} to compare with; name the kernel after torch's function"
         )
     return OPERATORS.get(function) or Operator(function, getattr(torch, function)), getattr(module, function)

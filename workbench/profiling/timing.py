@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from triton.testing import do_bench
 
+from workbench.errors import BadInput
+
 Call = Callable[[], Any]
 Contender = Callable[[int], Call]
 """Given a number, a call on that copy of the buffers."""
@@ -37,13 +39,13 @@ class Timer:
 
     def __post_init__(self) -> None:
         if self.method not in ("do_bench", "graph"):
-            raise ValueError(f"the timer's method is 'do_bench' or 'graph', not {self.method!r}")
+            raise BadInput(f"the timer's method is 'do_bench' or 'graph', not {self.method!r}")
         if not isinstance(self.rounds, int) or self.rounds < 5:
-            raise ValueError(f"an interval needs at least 5 rounds, not {self.rounds!r}")
+            raise BadInput(f"an interval needs at least 5 rounds, not {self.rounds!r}")
         if not (
             self.warmup_ms >= 0 and self.rep_ms > 0 and 0 <= self.tolerance < 1 and 0 < self.confidence < 1
         ):
-            raise ValueError(f"times must be positive, and tolerance and confidence between 0 and 1: {self}")
+            raise BadInput(f"times must be positive, and tolerance and confidence between 0 and 1: {self}")
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
+from workbench.errors import BadInput
+
 
 def read_rows(
     path: str | Path, required: Sequence[str], known: Sequence[str]
@@ -19,7 +21,7 @@ def read_rows(
         try:
             rows = [(reader.line_num, [_clean(cell) for cell in row]) for row in reader]
         except csv.Error as error:
-            raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
+            raise BadInput(f"{path}, line {reader.line_num}: {error}") from None
         for start, (line, cells) in enumerate(rows):
             header = [cell.lower() for cell in cells]
             if set(required) <= set(header):
@@ -30,7 +32,12 @@ def read_rows(
                     if any(row) and row != cells and row[0][:1] != "#"
                 ]
                 return [(n, _named(f"{path}, line {n}", header, row, required, known)) for n, row in body]
-    raise ValueError(f"{path} has no header row with the columns {', '.join(required)}")
+    raise BadInput(f"{path} has no header row with the columns {', '.join(required)}")
+
+
+def loosely(name: str) -> str:
+    """A name without its case or a closing full stop, for matching rows that would else be skipped."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
 def _decode(data: bytes) -> str:
@@ -43,26 +50,26 @@ def _decode(data: bytes) -> str:
 
 
 def _clean(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell).strip().strip("\x1a\ufeff\u200b")
+    return unicodedata.normalize("NFC", cell).replace("\xa0", " ").strip().strip("\x1a\ufeff\u200b")
 
 
 def _check_header(where: str, header: Sequence[str], known: Sequence[str]) -> None:
     for name in filter(None, header):
         if name in known and header.count(name) > 1:
-            raise ValueError(f"{where}: the column {name!r} appears twice")
+            raise BadInput(f"{where}: the column {name!r} appears twice")
         # Other columns are the user's own, but a misspelt one would silently fall back to its default.
         meant = get_close_matches(name, [each for each in known if each not in header], 1, 0.8)
         if name not in known and meant:
-            raise ValueError(f"{where}: unknown column {name!r}; did you mean {meant[0]!r}?")
+            raise BadInput(f"{where}: unknown column {name!r}; did you mean {meant[0]!r}?")
 
 
 def _named(
     where: str, header: Sequence[str], cells: Sequence[str], required: Sequence[str], known: Sequence[str]
 ) -> dict[str, str]:
     if any(cells[len(header) :]):
-        raise ValueError(f"{where}: more cells than the header has; quote any cell that holds the separator")
+        raise BadInput(f"{where}: more cells than the header has; quote any cell that holds the separator")
     row = dict(zip(header, cells, strict=False))
     for name in required:
         if not row.get(name):
-            raise ValueError(f"{where}: {name} is empty")
+            raise BadInput(f"{where}: {name} is empty")
     return {name: row.get(name, "") for name in known}

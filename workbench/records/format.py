@@ -6,14 +6,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+from workbench.errors import BadInput
+
 VERSION = 1
 
 PASSED, WRONG, FAILED, NOT_RUN = "passed", "wrong", "failed", "not run"
 MEASURED, PUBLISHED = "measured", "published"
-
-
-class LogError(ValueError):
-    """A file in the logs that cannot be used."""
 
 
 def slug(text: str) -> str:
@@ -23,7 +21,7 @@ def slug(text: str) -> str:
 def file_name(name: str) -> str:
     """A safe folder name, different for different names even where the file system ignores case."""
     if not isinstance(name, str) or not name.strip():
-        raise ValueError(f"a study or iteration needs a name, not {name!r}")
+        raise BadInput(f"a study or iteration needs a name, not {name!r}")
     if slug(name) == name:
         return name
     return f"{slug(name)}-{hashlib.sha256(name.encode()).hexdigest()[:8]}".lstrip("-")
@@ -38,14 +36,14 @@ def loads(path: Path, **shape: type) -> dict[str, Any]:
     try:
         document = json.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        raise LogError(f"{path} is not valid JSON ({error}); restore it from git or delete it") from None
+        raise BadInput(f"{path} is not valid JSON ({error}); restore it from git or delete it") from None
     version = document.get("format") if isinstance(document, dict) else None
     if isinstance(version, int) and version > VERSION:
-        raise LogError(
+        raise BadInput(
             f"{path} has format {version}, and this release reads {VERSION}; upgrade kernel-workbench"
         )
     if version != VERSION or not all(isinstance(document.get(key), kind) for key, kind in shape.items()):
-        raise LogError(f"{path} is not a workbench log; restore it from git or move it away")
+        raise BadInput(f"{path} is not a workbench log; restore it from git or move it away")
     return dict(document)
 
 

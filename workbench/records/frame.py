@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.records.format import MEASURED, PUBLISHED, WRONG, LogError
+from workbench.errors import BadInput
+from workbench.records.format import MEASURED, PUBLISHED, WRONG
 from workbench.records.store import Store, read_record
 
 _TEXT = "iteration platform operator case group dtype shape layout values origin status reason verdict timer"
@@ -29,7 +30,7 @@ def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
             # A record that was copied in without its manifest goes last.
             order, entry = entries.setdefault(record["iteration"], (len(entries), {"source_hashes": {}}))
             rows += [_row(record, result, order, entry["source_hashes"]) for result in record["results"]]
-        except LogError as error:
+        except BadInput as error:
             warnings.warn(str(error), stacklevel=2)
         except (AttributeError, TypeError, ValueError) as error:
             warnings.warn(

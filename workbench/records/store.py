@@ -8,8 +8,8 @@ from typing import Any
 
 from filelock import FileLock
 
+from workbench.errors import BadInput
 from workbench.records import format
-from workbench.records.format import LogError
 
 
 class Store:
@@ -27,7 +27,7 @@ class Store:
             if not isinstance(entry, dict) or not all(
                 isinstance(entry.get(key), kind) for key, kind in fields
             ):
-                raise LogError(f"{self.manifest_path} has a damaged iteration; restore it from git")
+                raise BadInput(f"{self.manifest_path} has a damaged iteration; restore it from git")
         return manifest
 
     def declare(
@@ -97,7 +97,7 @@ def read_record(path: Path) -> dict[str, Any]:
     except (KeyError, TypeError):
         words = [None]
     if not all(isinstance(word, str) for word in words):
-        raise LogError(f"{path} lacks a field that every record has; restore it from git or delete it")
+        raise BadInput(f"{path} lacks a field that every record has; restore it from git or delete it")
     return record
 
 

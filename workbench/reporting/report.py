@@ -9,6 +9,7 @@ from urllib.parse import quote
 import jinja2
 import pandas as pd
 
+from workbench.errors import BadInput
 from workbench.records.format import FAILED, MEASURED, NOT_RUN, PASSED, PUBLISHED, WRONG
 from workbench.records.frame import read_logs
 from workbench.records.store import Store, write_atomically
@@ -30,9 +31,7 @@ def export(logs: Path, study: str, out: Path | None = None, link_base: str = "")
         warnings.warn(problem, stacklevel=2)
     if frame.empty:
         known = ", ".join(sorted(path.parent.name for path in logs.glob("*/manifest.json"))) or "none"
-        raise ValueError(
-            f"{logs} has no results for {study!r} (its studies: {known}); run it, or pass --logs"
-        )
+        raise BadInput(f"{logs} has no results for {study!r} (its studies: {known}); run it, or pass --logs")
 
     path = store.folder / "README.md" if out is None else out / f"{store.folder.name}.md"
     image = ""

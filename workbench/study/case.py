@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from workbench.errors import BadInput
 from workbench.study import values as ranges
 
 # Each layout, and the number of dimensions that it needs.
@@ -51,16 +52,16 @@ class Case:
     def __post_init__(self) -> None:
         if self.build is not None:
             if not self.name or self.dtype is not None or self.shape is not None:
-                raise ValueError("a case with build= needs a name, and takes no dtype or shape")
+                raise BadInput("a case with build= needs a name, and takes no dtype or shape")
             return
         dtype, shape = _dtype(self.dtype), _shape(self.shape)
         values = self.values or ("normal" if dtype.is_floating_point else "full")
         for each in values.split("/"):
             ranges.bounds(each, dtype)
         if self.layout not in LAYOUTS:
-            raise ValueError(f"unknown layout {self.layout!r}; choose from {', '.join(LAYOUTS)}")
+            raise BadInput(f"unknown layout {self.layout!r}; choose from {', '.join(LAYOUTS)}")
         if LAYOUTS[self.layout] not in (None, len(shape)):
-            raise ValueError(
+            raise BadInput(
                 f"layout {self.layout!r} needs {LAYOUTS[self.layout]} dimensions, not shape {shape}"
             )
         words = [_name(dtype), "x".join(map(str, shape)), self.layout, values, "out" * self.out]
@@ -78,9 +79,9 @@ class Case:
             return (built,) if isinstance(built, torch.Tensor) else tuple(built)
         values = self.values.split("/")
         if len(values) not in (1, inputs):
-            raise ValueError(f"case {self.name!r} gives {len(values)} value ranges for {inputs} inputs")
+            raise BadInput(f"case {self.name!r} gives {len(values)} value ranges for {inputs} inputs")
         if inputs < 2 and self.layout in ("mixed", "outer", "row"):
-            raise ValueError(f"case {self.name!r}: layout {self.layout!r} needs an operator of two inputs")
+            raise BadInput(f"case {self.name!r}: layout {self.layout!r} needs an operator of two inputs")
         generator = torch.Generator(device).manual_seed(seed)
         return tuple(self._input(i, values[i % len(values)], generator) for i in range(inputs))
 
@@ -136,7 +137,7 @@ def _name(dtype: torch.dtype) -> str:
 
 def _dtype(dtype: Any) -> torch.dtype:
     if _name(dtype) not in _DTYPES.split():
-        raise ValueError(f"unknown dtype {dtype!r}; choose from {_DTYPES.replace(' ', ', ')}")
+        raise BadInput(f"unknown dtype {dtype!r}; choose from {_DTYPES.replace(' ', ', ')}")
     return getattr(torch, _name(dtype))
 
 
@@ -149,7 +150,5 @@ def _shape(shape: Any) -> tuple[int, ...]:
     except (TypeError, ValueError):
         sizes = ()
     if not sizes or min(sizes) < 1:
-        raise ValueError(
-            f"a shape is positive whole numbers, such as 4096x4096 or (4096, 4096), not {shape!r}"
-        )
+        raise BadInput(f"a shape is positive whole numbers, such as 4096x4096 or (4096, 4096), not {shape!r}")
     return sizes

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from workbench.errors import BadInput
 from workbench.records.csv_rows import read_rows
 from workbench.study.case import Case
 
@@ -18,7 +19,7 @@ def read_cases(path: str | Path) -> list[Case]:
     for line, row in read_rows(path, required=("op", "dtype", "shape"), known=_COLUMNS):
         try:
             if row["out"].lower() not in _YES_OR_NO:
-                raise ValueError(f"out must be yes or no, not {row['out']!r}")
+                raise BadInput(f"out must be yes or no, not {row['out']!r}")
             case = Case(
                 dtype=row["dtype"].lower(),
                 shape=row["shape"].lower().replace("\N{MULTIPLICATION SIGN}", "x"),
@@ -30,8 +31,8 @@ def read_cases(path: str | Path) -> list[Case]:
                 group=Path(path).stem,
             )
             if (case.operator, case.name) in cases:
-                raise ValueError(f"{case.operator} already has a case named {case.name!r}")
+                raise BadInput(f"{case.operator} already has a case named {case.name!r}")
         except ValueError as error:
-            raise ValueError(f"{path}, line {line}: {error}") from None
+            raise BadInput(f"{path}, line {line}: {error}") from None
         cases[case.operator, case.name] = case
     return list(cases.values())

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from workbench.checking.exact import Oracle
+from workbench.errors import BadInput
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Operator:
     hard_inputs: `hard_inputs(dtype)` gives CPU tensors, one per input, that every iteration must pass.
     inputs: how many tensors it takes, where the reference's signature does not say.
     nan_sign: whether the sign of a NaN result is part of the contract.
+    dtypes: those that a case may have; by default any.
     """
 
     name: str
@@ -26,6 +28,7 @@ class Operator:
     hard_inputs: Callable[[torch.dtype], Sequence[torch.Tensor]] | None = None
     inputs: int | None = None
     nan_sign: bool = False
+    dtypes: tuple[torch.dtype, ...] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.reference):
@@ -43,4 +46,4 @@ class Operator:
         positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         if count := sum(p.default is p.empty for p in positional):
             return count
-        raise ValueError(f"cannot tell how many inputs {self.name!r} takes; pass Operator(..., inputs=N)")
+        raise BadInput(f"cannot tell how many inputs {self.name!r} takes; pass Operator(..., inputs=N)")

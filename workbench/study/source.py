@@ -57,7 +57,8 @@ class _Collector:
         if isinstance(value, Elementwise):
             name = self.describe(value.math)
             settings = ", ".join(f"{key}={self.describe(each)}" for key, each in value.settings.items())
-            self.add(f"# {name}: {settings}", f"{name}({settings})")
+            if settings:
+                self.add(f"# {name}: {settings}", f"{name}({settings})")
             return name
         if isinstance(value, tl.constexpr):
             return self.describe(value.value)

@@ -1,5 +1,6 @@
 """A study: operators, their cases, and the iterations in order."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
@@ -14,8 +15,10 @@ import torch
 import workbench
 from workbench.backend import environment
 from workbench.backend.device import platform_of, resolve
+from workbench.errors import BadInput
 from workbench.profiling.timing import Timer
 from workbench.records import journal, published
+from workbench.records.csv_rows import loosely
 from workbench.records.format import FAILED, MEASURED, PASSED, WRONG
 from workbench.records.frame import read_logs
 from workbench.records.store import Store
@@ -26,6 +29,7 @@ from workbench.study.source import Source, source_of
 from workbench.study.trial import Trial
 
 Function = Callable[..., Any]
+_MOST_PROBLEMS = 3
 
 
 class Study:
@@ -58,7 +62,7 @@ class Study:
         self._only = [only] if isinstance(only, str) else list(only)
         self._platform = asdict(platform_of(self.device))
         self._declared: list[str] = []
-        journal.note(study=name, only=self._only)
+        journal.note(folder=str(self._store.folder.resolve()), only=self._only)
 
     def iterate(
         self,
@@ -83,13 +87,18 @@ class Study:
         self._store.declare(name, note, hashes, after=earlier[-1] if earlier else None, gate=self._gate)
 
         results: list[dict[str, Any]] = []
-        if not self._only or name in self._only:
+        if self._only and name not in self._only:
+            print(f"Skipped {name}: only {', '.join(self._only)} will run.")
+        else:
             try:
                 for operator, each in functions.items():
                     self._try(self._operators[operator], each, sources[operator], chosen[operator], results)
             finally:  # an interruption keeps what had finished
                 self._store.write(name, self._platform, results, {s.hash: s.text for s in sources.values()})
-        journal.note(study=self.name, iteration=name, problems=self._problems(results))
+        problems = self._problems(results)
+        journal.note(iteration=name, problems=problems)
+        for problem in problems[:_MOST_PROBLEMS]:  # in full, since the table cuts a long reason short
+            print(f"{name}: {problem}", file=sys.stderr)
         return tables.just_run(results, several_operators=len(self._operators) > 1)
 
     def add_published(self, path: str | Path, *, credit: str, iterations: Mapping[str, str]) -> None:
@@ -114,7 +123,7 @@ class Study:
         if upto is not None:
             names = [each["name"] for each in self._store.manifest()["iterations"]]
             if upto not in names:
-                raise ValueError(f"study {self.name!r} has no iteration {upto!r}; it has {', '.join(names)}")
+                raise BadInput(f"study {self.name!r} has no iteration {upto!r}; it has {', '.join(names)}")
             frame = frame[frame.order <= names.index(upto)]
         return plots.ratios(frame)
 
@@ -179,7 +188,7 @@ class Study:
         )
         for operator, each in functions.items():
             if operator not in self._operators:
-                raise ValueError(f"this study has no operator {operator!r}; it has {names}")
+                raise BadInput(f"this study has no operator {operator!r}; it has {names}")
             if not callable(each):
                 raise TypeError(f"an iteration must be callable, not {type(each).__name__}")
         return functions
@@ -188,13 +197,19 @@ class Study:
         cases = [cases] if isinstance(cases, Case) else list(cases)
         if not all(isinstance(case, Case) for case in cases):
             raise TypeError("cases must be a list of workbench.Case")
-        sorted_cases = {name: [c for c in cases if c.operator in ("", name)] for name in self._operators}
+        sorted_cases = {
+            name: [c for c in cases if loosely(c.operator) in ("", loosely(name))] for name in self._operators
+        }
         if not any(sorted_cases.values()):
-            raise ValueError(f"there is no case for {', '.join(self._operators)}")
-        for own in sorted_cases.values():
+            raise BadInput(f"there is no case for {', '.join(self._operators)}")
+        for operator, own in sorted_cases.items():
+            dtypes = self._operators[operator].dtypes
+            for case in own:
+                if dtypes is not None and case.dtype not in (None, *dtypes):
+                    raise BadInput(f"case {case.name!r}: {operator} takes only {', '.join(map(str, dtypes))}")
             for name, count in Counter(case.name for case in own).items():
                 if count > 1:
-                    raise ValueError(
+                    raise BadInput(
                         f"{count} cases are named {name!r}; results are kept by name, so rename one"
                     )
         return sorted_cases

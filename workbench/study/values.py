@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import torch
 
+from workbench.errors import BadInput
+
 
 def bounds(values: str, dtype: torch.dtype) -> tuple[float, float] | None:
     """LOW and HIGH, which is excluded. None for a float's `normal` and `full`."""
@@ -20,15 +22,15 @@ def bounds(values: str, dtype: torch.dtype) -> tuple[float, float] | None:
         return None if dtype.is_floating_point else (least, beyond)
     if values == "normal":
         if not dtype.is_floating_point:
-            raise ValueError(f"values 'normal' need a float dtype; for {dtype} use full or uniform:LOW:HIGH")
+            raise BadInput(f"values 'normal' need a float dtype; for {dtype} use full or uniform:LOW:HIGH")
         return None
     try:
         low, high = map(number, limits if kind == "uniform" else ())
     except ValueError:
         needs = "" if dtype.is_floating_point else " with whole numbers"
-        raise ValueError(f"values must be normal, full or uniform:LOW:HIGH{needs}, not {values!r}") from None
+        raise BadInput(f"values must be normal, full or uniform:LOW:HIGH{needs}, not {values!r}") from None
     if not least <= low < high <= beyond:
-        raise ValueError(f"values {values!r} must have {least} <= LOW < HIGH <= {beyond} for {dtype}")
+        raise BadInput(f"values {values!r} must have {least} <= LOW < HIGH <= {beyond} for {dtype}")
     return low, high
 
 

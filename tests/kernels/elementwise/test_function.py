@@ -1,3 +1,5 @@
+import copy
+import pickle
 import threading
 from itertools import product
 
@@ -11,6 +13,7 @@ from tests.support import FLOATS, INTEGERS, assert_same
 from workbench import ops
 from workbench.backend.device import Platform
 from workbench.kernels.elementwise import settings
+from workbench.kernels.rad2deg import rad2deg
 
 
 @wb.elementwise
@@ -57,6 +60,37 @@ def test_tables_and_constexprs(device):
     assert square_plus(x, EXTRA=2).tolist() == [3, 11, 227]
     assert square_plus.configure(wb.Launch(64, 1), EXTRA=2)(x, MODE="subtract").tolist() == [-1, 7, 223]
     assert square_plus(x).tolist() == [1, 9, 225]
+
+
+def test_closures_and_default_inputs(device):
+    offset = tl.constexpr(2)
+
+    @wb.elementwise
+    def scaled(x, by=3):
+        return x * by + offset
+
+    x = torch.tensor([1, 2], device=device)
+    assert (scaled(x).tolist(), scaled(x, by=10).tolist()) == ([5, 8], [12, 22])
+
+
+def test_functions_can_be_copied_and_pickled():
+    x = torch.tensor([3])
+    assert copy.deepcopy(square_plus)(x).item() == 9
+    assert pickle.loads(pickle.dumps(rad2deg)) is rad2deg
+    tuned = pickle.loads(pickle.dumps(square_plus.configure(EXTRA=1).configure(wb.Launch(warps=2))))
+    assert (tuned(x).item(), tuned.settings["launch"]) == (10, {"any": wb.Launch(warps=2)})
+
+
+@wb.elementwise
+def branches_on_a_block(x):
+    if x > 0:
+        x = x * 2
+    return x
+
+
+@wb.elementwise
+def returns_nothing(x):
+    x * 2
 
 
 ALL = [torch.bool, *INTEGERS, *FLOATS]
@@ -184,6 +218,16 @@ def test_out_tells_autograd_that_a_saved_tensor_changed():
         (lambda x: product_of(x, x.to_sparse()), TypeError, "not sparse"),
         (lambda x: product_of(x, x, out=[1]), TypeError, "out must be a tensor"),
         (lambda x: square_plus(x.int(), EXTR=1), TypeError, "no constexpr parameter 'EXTR'"),
+        (lambda x: branches_on_a_block(x), TypeError, "tl.where"),
+        (lambda x: returns_nothing(x), AssertionError, "returned nothing"),
+        (lambda x: wb.elementwise(bits=True)(heaviside.math)(x, x), AssertionError, "must return integers"),
+        (lambda x: wb.elementwise(lambda y: y), TypeError, "made with def"),
+        (
+            lambda x: wb.elementwise(dtypes=["float32"])(product_of.math),
+            TypeError,
+            "dtypes must be a sequence",
+        ),
+        (lambda x: product_of.configure({"int64": wb.Launch()}), TypeError, "write torch.int64"),
         (lambda x: wb.Launch(block=100), ValueError, "power of two"),
         (lambda x: wb.elementwise(outputs=2)(product_of.math)(x, x), AssertionError, "as many values"),
         (lambda x: wb.elementwise(tables={"t": x})(product_of.math), TypeError, "no parameter for the table"),

@@ -29,6 +29,9 @@ def to_math(x: tl.tensor, SPEC: tl.constexpr, POSITION: tl.constexpr) -> tl.tens
 def to_memory(x: tl.tensor, SPEC: tl.constexpr, POSITION: tl.constexpr) -> tl.tensor:
     operand: tl.constexpr = SPEC.operands[POSITION]
     if SPEC.bits and operand.computed.is_floating():
+        tl.static_assert(
+            x.dtype.is_int(), "with bits=True the function must return integers that hold the bits"
+        )
         x = x.to(signed(operand.computed))
         if operand.dtype != operand.computed:
             x = _encode(_decode(x, operand.computed), operand.dtype)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import triton
+import triton.language as tl
 from torch import Tensor, get_default_dtype, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
@@ -29,10 +30,10 @@ _MOST_PLANS = 4096
 class Elementwise:
     """Per-element Triton math with torch's broadcasting, type promotion, strides and `out=`."""
 
-    def __init__(self, definition: Definition) -> None:
+    def __init__(self, definition: Definition, origin: "Elementwise | None" = None) -> None:
         update_wrapper(self, definition.math.fn)
         self.math = definition.math
-        self._definition = definition
+        self._definition, self._origin = definition, origin
         self._name, self._inputs, self._outputs = definition.name, definition.inputs, len(definition.outputs)
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._repeats = Repeats()
@@ -41,6 +42,15 @@ class Elementwise:
 
     def __repr__(self) -> str:
         return f"<elementwise {self._name}({', '.join(self._inputs)})>"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Elementwise":
+        return self
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name like any function, or as the way to configure it from one that has a name."""
+        if self._origin is None:
+            return str(self.math.fn.__qualname__)
+        return partial(self._origin.configure, self._definition.launch, **self._definition.overrides), ()
 
     def __call__(self, *inputs: Any, out: Any = None, **constants: Any) -> Any:
         if len(inputs) != len(self._inputs):
@@ -79,7 +89,9 @@ class Elementwise:
         """A new function with other launch settings, or other defaults for its constexprs."""
         old = self._definition
         table = old.launch if launch is None else launch_table(launch)
-        return Elementwise(replace(old, launch=table, overrides={**old.overrides, **constants}))
+        return Elementwise(
+            replace(old, launch=table, overrides={**old.overrides, **constants}), self._origin or self
+        )
 
     def compile_for(self, target: str, *inputs: Any, **constants: Constant) -> Any:
         """Triton's compiled kernel for this call on `target`, such as "sm_90". Meta tensors will do."""
@@ -158,18 +170,20 @@ class Elementwise:
     def _number(self, value: Any) -> Any:
         if isinstance(value, (bool, int, float, torch.SymInt, torch.SymFloat)):
             return value
+        if isinstance(value, tl.tensor):
+            raise TypeError(f"inside a kernel, call {self._name}.math, not {self._name}")
         if not isinstance(value, Real):
             raise TypeError(f"{self._name} takes tensors and real numbers, not {type(value).__name__}")
         return int(value) if isinstance(value, Integral) else float(value)
 
     def _bind(self, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
-        """Move inputs that were passed by name out of `keywords`."""
-        named = self._inputs[len(inputs) :]
-        if not named or any(name not in keywords for name in named):
+        """Complete the inputs from the math's defaults, and from `keywords`, which loses them."""
+        rest = [self._definition.parameters[name] for name in self._inputs[len(inputs) :]]
+        if not rest or any(each.name not in keywords and each.default is each.empty for each in rest):
             raise TypeError(
                 f"{self._name} takes the inputs ({', '.join(self._inputs)}) but got {len(inputs)}"
             )
-        return inputs + tuple(keywords.pop(name) for name in named)
+        return inputs + tuple(keywords.pop(each.name, each.default) for each in rest)
 
     def _tables_for(self, dtype: torch.dtype, device: torch.device) -> list[Tensor]:
         if (dtype, device) not in self._tables:
@@ -219,6 +233,12 @@ def elementwise(
     for name, table in (tables or {}).items():
         if not (isinstance(table, Tensor) or callable(table)):
             raise TypeError(f"table {name!r} must be a tensor or a function from dtype to tensor")
+    if dtypes is not None and not (
+        isinstance(dtypes, Sequence) and all(isinstance(d, torch.dtype) for d in dtypes)
+    ):
+        raise TypeError(f"dtypes must be a sequence such as [torch.float32], not {dtypes!r}")
+    if not getattr(math, "__name__", "").isidentifier():
+        raise TypeError("elementwise needs a function made with def, since Triton reads its source")
     definition = Definition(
         math=triton.jit(getattr(math, "fn", math)),
         outputs=output_dtypes(outputs),

@@ -41,6 +41,8 @@ def launch_table(launch: Launch | Mapping[Any, Launch] | None) -> LaunchTable:
         if not isinstance(settings, Launch):
             raise TypeError(f"launch settings must be a workbench.Launch, not {settings!r}")
         match key:
+            case str() if isinstance(vars(torch).get(key), torch.dtype):
+                raise TypeError(f"the launch key {key!r} would name a platform; write torch.{key}")
             case None | str():
                 table[key, None] = settings
             case torch.dtype():

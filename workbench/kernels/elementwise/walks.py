@@ -195,6 +195,7 @@ def _apply(
     values: tl.tuple, tables: tl.tuple, constants: tl.tuple, MATH: tl.constexpr, SPEC: tl.constexpr
 ) -> tl.tuple:
     results = MATH(*values, *tables, *constants)
+    tl.static_assert(results is not None, "the function returned nothing; so does libdevice on the CPU")
     if isinstance(results, tl.tensor):
         results = (results,)
     tl.static_assert(
