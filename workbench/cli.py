@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 import workbench
+from workbench.errors import BadInput
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _LOGS = click.option("--logs", type=_FOLDER, default="logs", show_default=True, help="The log folder.")
@@ -80,3 +81,39 @@ def report(studies: tuple[str, ...], logs: Path, out: Path | None, link_base: st
         warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
         for study in studies:
             click.echo(f"Report: {export(logs, study, out, link_base)}")
+
+
+@main.command()
+@click.argument("location", metavar="FILE.py:FUNCTION")
+@click.option("--op", metavar="NAME", help="A built-in operator, whose exact oracle is the judge.")
+@click.option("--against", metavar="torch.NAME", help="A torch function, evaluated in float64.")
+@click.option(
+    "--dtype", "dtypes", multiple=True, metavar="D", help="By default each that the operator takes."
+)
+@click.option(
+    "--ulp", type=click.IntRange(min=0), help="The error allowed. By default an oracle's 0, or torch's own."
+)
+@click.option("--device", default="auto", help="cpu or cuda:N. By default the GPU if there is one.")
+def check(
+    location: str, op: str | None, against: str | None, dtypes: tuple[str, ...], ulp: int | None, device: str
+) -> None:
+    """Judge an elementwise function, and name the smallest input on which it fails."""
+    if (op is None) == (against is None):
+        raise click.UsageError("give either --op NAME or --against torch.NAME")
+    from workbench import catalog
+    from workbench.backend.device import resolve
+    from workbench.study import accuracy
+    from workbench.study.case import parse_dtype
+    from workbench.study.loading import load_function
+
+    failed = False
+    with _bad_input_exits():
+        if op is not None and op not in catalog.OPERATORS:
+            raise BadInput(f"there is no operator {op!r}; choose from {', '.join(catalog.OPERATORS)}")
+        operator, target = catalog.against(against or f"torch.{op}"), resolve(device)
+        function = load_function(location)
+        for dtype in [*map(parse_dtype, dtypes)] or accuracy.default_dtypes(operator, target):
+            verdict = accuracy.judge(function, operator, dtype, target, ulp)
+            click.echo(f"{str(dtype).removeprefix('torch.')}: {verdict.status}: {verdict.detail}")
+            failed |= verdict.status != "passed"
+    sys.exit(int(failed))

@@ -1,7 +1,6 @@
 """The built-in operators, and the tables of cases and published figures that ship with them."""
 
-import sys
-from importlib.util import module_from_spec, spec_from_file_location
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from workbench.catalog import floats, integers
 from workbench.errors import BadInput
 from workbench.kernels.gcd import INTEGERS
 from workbench.kernels.nextafter import FLOATS
+from workbench.study.loading import load_function
 from workbench.study.operator import Operator
 
 __all__ = ["OPERATORS", "load", "table"]
@@ -42,20 +42,19 @@ def load(name: str) -> tuple[Operator, Any]:
     """An operator and its kernel: a built-in one by name, or FILE.py:NAME to match `torch.NAME`."""
     if name in OPERATORS:
         return OPERATORS[name], getattr(ops, name)
-    file, _, function = name.rpartition(":")
-    spec = (
-        spec_from_file_location(f"_workbench_user_{Path(file).stem}", file) if Path(file).is_file() else None
-    )
-    if spec is None or spec.loader is None:
-        raise BadInput(
-            f"no operator {name!r}; give an existing FILE.py:NAME, or one of {', '.join(OPERATORS)}"
-        )
-    module = sys.modules[spec.name] = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    if not hasattr(module, function):
-        raise BadInput(f"{file} defines no {function!r}")
-    if function not in OPERATORS and not hasattr(torch, function):
-        raise BadInput(
-            f"there is no torch.{function} to compare with; name the kernel after torch's function"
-        )
-    return OPERATORS.get(function) or Operator(function, getattr(torch, function)), getattr(module, function)
+    if ":" not in name:
+        raise BadInput(f"no operator {name!r}; give FILE.py:NAME, or one of {', '.join(OPERATORS)}")
+    kernel = load_function(name)
+    return against("torch." + name.rpartition(":")[2]), kernel
+
+
+def against(name: str) -> Operator:
+    """The operator for a function such as torch.special.erfc, with our oracle if there is one."""
+    try:
+        reference = attrgetter(name.removeprefix("torch."))(torch)
+    except AttributeError:
+        raise BadInput(f"there is no {name} to compare with") from None
+    if not callable(reference):
+        raise BadInput(f"{name} is not a function")
+    short = name.rpartition(".")[2]
+    return OPERATORS.get(short) or Operator(short, reference)

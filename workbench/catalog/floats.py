@@ -6,6 +6,8 @@ from functools import cache
 
 import torch
 
+from workbench.checking.inputs import crossed, special_values
+
 
 @cache
 def _format(dtype: torch.dtype) -> tuple[int, int, float]:
@@ -65,20 +67,9 @@ def nextafter(dtype: torch.dtype, x: float, toward: float) -> float:
     return math.copysign(size - _spacing(math.nextafter(size, 0), dtype), x)  # finer below a power of two
 
 
-def hard_values(dtype: torch.dtype) -> tuple[torch.Tensor]:
-    """Zeros, subnormals, one, the largest value, infinities and NaNs, with neighbours and both signs."""
-    if not dtype.is_floating_point:
-        return (torch.tensor([0, 1], dtype=dtype),)
-    width, fraction = 8 * dtype.itemsize, _format(dtype)[0] - 1
-    infinity = (1 << width - 1) - (1 << fraction)
-    one = infinity >> fraction + 1 << fraction
-    centres = (1, 1 << fraction, one, one + (3 << fraction - 1), infinity - (6 << fraction), infinity)
-    sizes = [centre + near for centre in centres for near in (-1, 0, 1)]
-    sizes += [infinity | 1 << fraction - 1, (1 << width - 1) - 1]
-    patterns = [size + sign for size in sizes for sign in (0, -(1 << width - 1))]
-    return (torch.tensor(patterns, dtype=getattr(torch, f"int{width}")).view(dtype),)
+def hard_values(dtype: torch.dtype) -> list[torch.Tensor]:
+    return [special_values(dtype) if dtype.is_floating_point else torch.tensor([0, 1], dtype=dtype)]
 
 
-def hard_pairs(dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
-    [values] = hard_values(dtype)
-    return values.repeat_interleave(len(values)), values.repeat(len(values))
+def hard_pairs(dtype: torch.dtype) -> list[torch.Tensor]:
+    return crossed(hard_values(dtype)[0], 2)

@@ -54,7 +54,7 @@ class Case:
             if not self.name or self.dtype is not None or self.shape is not None:
                 raise BadInput("a case with build= needs a name, and takes no dtype or shape")
             return
-        dtype, shape = _dtype(self.dtype), _shape(self.shape)
+        dtype, shape = parse_dtype(self.dtype), _shape(self.shape)
         values = self.values or ("normal" if dtype.is_floating_point else "full")
         for each in values.split("/"):
             ranges.bounds(each, dtype)
@@ -135,7 +135,7 @@ def _name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _dtype(dtype: Any) -> torch.dtype:
+def parse_dtype(dtype: Any) -> torch.dtype:
     if _name(dtype) not in _DTYPES.split():
         raise BadInput(f"unknown dtype {dtype!r}; choose from {_DTYPES.replace(' ', ', ')}")
     return getattr(torch, _name(dtype))

@@ -44,7 +44,7 @@ class Trial:
         try:
             fault = self._fault()
         except torch.OutOfMemoryError as error:
-            return {"status": NOT_RUN, "reason": _explain(error)}
+            return {"status": NOT_RUN, "reason": explain(error)}
         except _CandidateError as wrapper:
             return self._status_of(wrapper.__cause__ or wrapper)
         return {"status": WRONG, "reason": fault} if fault else {"status": PASSED}
@@ -112,7 +112,7 @@ class Trial:
         cannot = any(
             isinstance(each, NotImplementedError | OutOfResources | torch.OutOfMemoryError) for each in causes
         )
-        return {"status": NOT_RUN if cannot else FAILED, "reason": _explain(error)}
+        return {"status": NOT_RUN if cannot else FAILED, "reason": explain(error)}
 
     def time(self, timer: timing.Timer) -> dict[str, Any]:
         """The timing fields of a record."""
@@ -181,7 +181,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _explain(error: BaseException) -> str:
+def explain(error: BaseException) -> str:
     """The innermost cause. Triton wraps it once for every function on the way."""
     *_, cause = _causes(error)
     return f"{type(cause).__name__}: {cause}".strip()[-2000:]

@@ -1,0 +1,136 @@
+"""Planted faults are each caught, and sound kernels pass."""
+
+from itertools import count
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from click.testing import CliRunner
+
+import workbench as wb
+from workbench import catalog, ops
+from workbench.cli import main
+from workbench.study import accuracy
+
+CPU = torch.device("cpu")
+
+
+def judge(function, name, dtype=torch.float32, ulps=None):
+    return accuracy.judge(function, catalog.against(f"torch.{name}"), dtype, CPU, ulps)
+
+
+@pytest.mark.parametrize("name", catalog.OPERATORS)
+def test_the_shipped_operators_pass(name):
+    for dtype in accuracy.default_dtypes(catalog.OPERATORS[name], CPU)[1::2]:
+        assert "worst error 0 ULP" in judge(getattr(ops, name), name, dtype).detail
+
+
+@wb.elementwise
+def minus(x):
+    return -x
+
+
+@wb.elementwise
+def copysign_by_comparison(a, b):
+    return tl.where(b < 0, tl.abs(a) * -1.0, tl.abs(a))
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "dtype", "message"),
+    [
+        (lambda a, b: a.clone(), "nextafter", torch.float32, "0.0 (0x00000000), -0.0 (0x80000000)"),
+        (
+            minus,
+            "neg",
+            torch.float16,
+            "1 of 65536 inputs exceed 0 ULP. The smallest is 0.0 (0x0000): got 0.0",
+        ),
+        (copysign_by_comparison, "copysign", torch.bfloat16, "wanted -0.0 (0x8000)"),
+        (lambda x: x * torch.tensor(57.29577951308232).item(), "rad2deg", torch.float64, "exceed 0 ULP"),
+        (lambda x: torch.where(x < -87.4, 0, x.exp()), "exp", torch.float32, "got 0.0"),
+        (lambda a, b: (a * a + b * b).sqrt(), "hypot", torch.float32, "got 0.0"),
+        (lambda x: (1 + x).log(), "log1p", torch.float32, "The smallest is -0.0"),
+        (lambda a, b: torch.where(a > b, a, b), "maximum", torch.float32, "exceed 0 ULP"),
+        (lambda a, b: ops.lcm(a.float().long(), b).int(), "lcm", torch.int32, "exceed 0 ULP"),
+        (torch.gcd, "gcd", torch.int8, "-128 (0x80)"),
+    ],
+)
+def test_faults_of_arithmetic(function, name, dtype, message):
+    verdict = judge(function, name, dtype)
+    assert verdict.status == "wrong"
+    assert message in verdict.detail
+
+
+def test_the_default_tolerance_is_torchs_own_error():
+    def three_ulps_up(x):
+        exact = x.double().sqrt().float()
+        return torch.where(
+            exact.isfinite() & (x > 0), (exact.view(torch.int32) + 3).view(torch.float32), exact
+        )
+
+    assert judge(torch.sinh, "sinh").status == "passed"  # its vector and scalar paths differ
+    assert judge(torch.lgamma, "lgamma").status == "passed"  # it overflows a little early
+    assert [judge(three_ulps_up, "sqrt", ulps=n).status for n in (None, 2, 3)] == ["wrong", "wrong", "passed"]
+
+
+@triton.jit
+def absolute(source, target, size, MASKED: tl.constexpr):
+    i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(target + i, tl.abs(tl.load(source + i, i < size, 0)), (i < size) | (not MASKED))
+
+
+def launcher(fault):
+    runs = count()
+
+    def launch(x):
+        assert fault != "refuses strides" or x.is_contiguous()
+        source = x if fault == "ignores strides" else x.contiguous()
+        out = source if fault == "in place" else torch.empty(x.shape, dtype=x.dtype)
+        programs = x.numel() // 1024 if fault == "rounds the grid down" else triton.cdiv(x.numel(), 1024)
+        absolute[(programs,)](source, out, x.numel(), fault != "no mask")
+        if fault == "races":
+            out.view(-1)[0] = next(runs)
+        return {"widens": out.double(), "flattens": out.flatten()}.get(fault, out)
+
+    return launch
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (None, "passed"),
+        ("refuses strides", "passed"),
+        ("ignores strides", "wrong: last input transposed"),
+        ("no mask", "wrong: it wrote outside a tensor"),
+        ("rounds the grid down", "left unwritten"),
+        ("races", "differ between runs"),
+        ("in place", "wrong: input 0 was changed"),
+        ("widens", "dtype is torch.float64"),
+        ("flattens", "wrong: shape (3, 5, 7): the result's shape"),
+    ],
+)
+def test_faults_of_launching(fault, message):
+    verdict = judge(launcher(fault), "abs")
+    assert message in f"{verdict.status}: {verdict.detail}"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("right --against torch.neg", 0, "float64: passed"),
+        ("wrong --against torch.neg --dtype float16", 1, "float16: wrong: 1 of 65536"),
+        ("right --op copysign --dtype float32", 1, "float32: failed: TypeError"),
+        ("right", 2, "either --op"),
+        ("right --op neg", 2, "no operator 'neg'"),
+        ("right --against torch.gen", 2, "no torch.gen"),
+        ("right --against torch.sum", 2, "not an elementwise function"),
+        ("right --op lcm --dtype float32", 2, "not an elementwise function of torch.float32"),
+        ("missing --op lcm", 2, "defines no 'missing'"),
+    ],
+)
+def test_the_command(arguments, status, message, tmp_path):
+    (tmp_path / "k.py").write_text("def right(x):\n    return x * -1\n\n\ndef wrong(x):\n    return 0 - x\n")
+    name, *options = arguments.split()
+    outcome = CliRunner().invoke(main, ["check", f"{tmp_path}/k.py:{name}", "--device", "cpu", *options])
+    assert (outcome.exit_code, message in outcome.output) == (status, True), outcome.output
