@@ -102,6 +102,7 @@ def check(
         raise click.UsageError("give either --op NAME or --against torch.NAME")
     from workbench import catalog
     from workbench.backend.device import resolve
+    from workbench.kernels.elementwise.promotion import dtype_name
     from workbench.study import accuracy
     from workbench.study.case import parse_dtype
     from workbench.study.loading import load_function
@@ -114,6 +115,6 @@ def check(
         function = load_function(location)
         for dtype in [*map(parse_dtype, dtypes)] or accuracy.default_dtypes(operator, target):
             verdict = accuracy.judge(function, operator, dtype, target, ulp)
-            click.echo(f"{str(dtype).removeprefix('torch.')}: {verdict.status}: {verdict.detail}")
+            click.echo(f"{dtype_name(dtype)}: {verdict.status}: {verdict.detail}")
             failed |= verdict.status != "passed"
     sys.exit(int(failed))

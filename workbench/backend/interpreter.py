@@ -3,13 +3,14 @@
 import inspect
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+import torch
 import triton.language as tl
 from triton.language import core  # noqa: F401  (_patch_lang patches the modules it finds here)
 from triton.runtime import interpreter
@@ -62,6 +63,11 @@ def interpreting() -> Iterator[None]:
             undo.enter_context(patch.object(target, name, replacement, create=True))
         undo.enter_context(np.errstate(all="ignore"))  # a GPU overflows silently
         yield
+
+
+def running_on(device: torch.device) -> AbstractContextManager[Any]:
+    """Where a user's own launches go: to the interpreter for the CPU, or else to that GPU."""
+    return interpreting() if device.type == "cpu" else torch.cuda.device(device)
 
 
 def launcher(program: Program, grid: int, fixed: tuple[Any, ...]) -> Callable[[Any], None]:

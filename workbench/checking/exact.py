@@ -45,6 +45,14 @@ def form_fault(got: Sequence[Any], wanted: Sequence[torch.Tensor]) -> str | None
     return None
 
 
+def input_fault(after: Sequence[Any], wanted: Sequence[Any]) -> str | None:
+    """An input that the call did not leave as it should have."""
+    for position, (ours, theirs) in enumerate(zip(after, wanted, strict=True)):
+        if isinstance(ours, torch.Tensor) and differing(ours, theirs).any():
+            return f"input {position} was changed"
+    return None
+
+
 def reference_fault(
     inputs: Sequence[Any], got: Sequence[torch.Tensor], wanted: Sequence[torch.Tensor], nan_sign: bool
 ) -> str | None:

@@ -54,9 +54,8 @@ def run_fenced(
             )
         if fences.overrun():
             return outputs, "it wrote outside a tensor"
-        for position, (copy, x) in enumerate(zip(copies, inputs, strict=True)):
-            if exact.differing(copy, x).any():
-                return outputs, f"input {position} was changed"
+        if changed := exact.input_fault(copies, inputs):
+            return outputs, changed
         runs.append(outputs)
     for first, second in zip(*runs, strict=True):
         if isinstance(first, torch.Tensor) and (count := int(exact.differing(first, second).sum())):

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from workbench.backend.interpreter import interpreting
+from workbench.backend.interpreter import running_on
 from workbench.checking import exact, inputs, launches, ulp
 from workbench.errors import BadInput
 from workbench.records.format import FAILED, PASSED, WRONG
@@ -60,7 +60,7 @@ def judge(
     worst = 0.0
 
     def call(*arguments: torch.Tensor) -> Any:
-        with interpreting() if device.type == "cpu" else torch.cuda.device(device):
+        with running_on(device):
             return function(*arguments)
 
     def wrong_values(got: Sequence[Any], picks: torch.Tensor) -> str | None:

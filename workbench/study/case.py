@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from workbench.errors import BadInput
+from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.study import values as ranges
 
 # Each layout, and the number of dimensions that it needs.
@@ -64,7 +65,7 @@ class Case:
             raise BadInput(
                 f"layout {self.layout!r} needs {LAYOUTS[self.layout]} dimensions, not shape {shape}"
             )
-        words = [_name(dtype), "x".join(map(str, shape)), self.layout, values, "out" * self.out]
+        words = [dtype_name(dtype), "x".join(map(str, shape)), self.layout, values, "out" * self.out]
         name = self.name or " ".join(word for word in words if word not in ("", "contiguous", "normal"))
         for field, value in (("dtype", dtype), ("shape", shape), ("values", values), ("name", name)):
             object.__setattr__(self, field, value)
@@ -112,7 +113,7 @@ class Case:
         data: dict[str, Any] = {"name": self.name, "group": self.group, "out": self.out}
         if self.build is None:
             data |= {
-                "dtype": _name(self.dtype),
+                "dtype": dtype_name(self.dtype),
                 "shape": list(self.shape),
                 "layout": self.layout,
                 "values": self.values,
@@ -131,14 +132,10 @@ def reduced(case: Case) -> Case:
     return replace(case, shape=tuple(shape))
 
 
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
 def parse_dtype(dtype: Any) -> torch.dtype:
-    if _name(dtype) not in _DTYPES.split():
+    if dtype_name(dtype) not in _DTYPES.split():
         raise BadInput(f"unknown dtype {dtype!r}; choose from {_DTYPES.replace(' ', ', ')}")
-    return getattr(torch, _name(dtype))
+    return getattr(torch, dtype_name(dtype))
 
 
 def _shape(shape: Any) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ import workbench
 from workbench.backend import environment
 from workbench.backend.device import platform_of, resolve
 from workbench.errors import BadInput
+from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.profiling.timing import Timer
 from workbench.records import journal, published
 from workbench.records.csv_rows import loosely
@@ -151,7 +152,7 @@ class Study:
         checks = []
         for dtype in dict.fromkeys(case.dtype for case in cases if case.dtype is not None):
             if operator.hard_inputs:
-                label = str(dtype).removeprefix("torch.")
+                label = dtype_name(dtype)
                 build = partial(_moved, operator.hard_inputs(dtype), self.device)
                 data = {"name": f"{label} hard inputs", "dtype": label, "check_only": True}
                 checks.append({"case": data, **trial(build, False, judge_all=True).check(), **common})

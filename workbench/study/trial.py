@@ -1,7 +1,7 @@
 """One callable on one workload: is it right, and how long does it take?"""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from triton.compiler import CompilationError
 from triton.runtime.errors import OutOfResources
 
 from workbench.backend import environment
-from workbench.backend.interpreter import interpreting
+from workbench.backend.interpreter import running_on
 from workbench.checking import exact
 from workbench.kernels.elementwise import Elementwise
 from workbench.profiling import floor, statistics, timing
@@ -69,9 +69,8 @@ class Trial:
             return fault
         if outs and any(ours.data_ptr() != out.data_ptr() for ours, out in zip(got, outs, strict=True)):
             return "the result is not the tensor passed as out="
-        for position, (ours, pristine) in enumerate(zip(inputs, theirs, strict=True)):
-            if isinstance(ours, torch.Tensor) and exact.differing(ours, pristine).any():
-                return f"input {position} was changed"
+        if fault := exact.input_fault(inputs, theirs):
+            return fault
         if operator.oracle is None:
             return exact.reference_fault(theirs, got, wanted, operator.nan_sign)
         return exact.oracle_fault(
@@ -91,9 +90,7 @@ class Trial:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        on_device: AbstractContextManager[Any]
-        on_device = interpreting() if self.device.type == "cpu" else torch.cuda.device(self.device)
-        with _blamed(), on_device:
+        with _blamed(), running_on(self.device):
             yield
             if self.device.type == "cuda":
                 torch.cuda.synchronize()
