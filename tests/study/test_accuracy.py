@@ -62,6 +62,11 @@ def test_faults_of_arithmetic(function, name, dtype, message):
     assert message in verdict.detail
 
 
+def test_bool_inputs_are_swept_whole():
+    assert "4 inputs, worst error 0" in judge(lambda a, b: a & b, "logical_and", torch.bool).detail
+    assert "2 of 4 inputs" in judge(lambda a, b: a | b, "logical_and", torch.bool).detail
+
+
 def test_the_default_tolerance_is_torchs_own_error():
     def three_ulps_up(x):
         exact = x.double().sqrt().float()

@@ -46,7 +46,7 @@ def judge(
     columns = inputs.sweep(dtype, operator.input_count())
     if operator.hard_inputs and dtype.itemsize * len(columns) > 2:
         columns = [torch.cat(pair) for pair in zip(columns, operator.hard_inputs(dtype), strict=True)]
-    if not operator.oracle and not dtype.is_floating_point:
+    if not operator.oracle and not dtype.is_floating_point and dtype != torch.bool:
         # torch's CPU kernels raise or trap on a zero divisor, and on the minimum over -1.
         safe = torch.stack([(x != 0) & (x != torch.iinfo(dtype).min) for x in columns]).all(0)
         columns = [x[safe] for x in columns]
