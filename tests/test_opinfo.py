@@ -5,13 +5,13 @@ import sys
 import torch
 
 from tests.support import FLOATS, INTEGERS, assert_same, python
-from workbench import ops
+from workbench import catalog, ops
 
 
 def test_torchs_own_samples(device):
     finished = python("-m", "tests.test_opinfo", device.type)
     assert finished.returncode == 0, finished.stderr[-3000:]
-    assert finished.stdout.split()[-5:] == ["copysign", "gcd", "lcm", "nextafter", "rad2deg"]
+    assert set(finished.stdout.splitlines()[-1].split()) == set(ops.__all__) - {"exp10", "override"}
 
 
 def compare_samples(device):
@@ -26,7 +26,10 @@ def compare_samples(device):
             for dtype in dtypes if device == "cpu" else dtypes[-2:]:  # on a GPU each layout compiles
                 for sample in info.sample_inputs(device, dtype):
                     got, wanted = (f(sample.input, *sample.args) for f in (getattr(ops, info.name), info.op))
-                    assert_same(got, wanted)
+                    if catalog.OPERATORS[info.name].ulps is None:
+                        assert_same(got, wanted)
+                    else:  # the contract is tested against MPFR; this is about promotion and shape
+                        torch.testing.assert_close(got, wanted, equal_nan=True)
                     compared.add(info.name)
     return sorted(compared)
 

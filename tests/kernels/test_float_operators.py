@@ -5,7 +5,8 @@ import torch
 
 from tests.support import FLOATS, ROOT, assert_same, random_bits
 from workbench import catalog, ops
-from workbench.checking.exact import bits, oracle_fault
+from workbench.checking import answers, ulp
+from workbench.checking.exact import bits, differing
 
 NAMES = ["rad2deg", "copysign", "nextafter"]
 with (ROOT / "tests/data/reported_faults.csv").open() as file:
@@ -25,7 +26,8 @@ def test_faults_reported_against_other_libraries(row, device):
     inputs = [parse(row[name], dtype).to(device) for name in "xy" if row[name]]
     if row["option"] == "scalar y":
         inputs[1] = float(row["y"])
-    assert_same(getattr(ops, row["op"])(*inputs).cpu(), parse(row["expected"], dtype))
+    allowed = int(row["option"].removeprefix("ulp ")) if row["option"].startswith("ulp") else 0
+    assert ulp.distance(getattr(ops, row["op"])(*inputs).cpu(), parse(row["expected"], dtype)) <= allowed
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -34,7 +36,7 @@ def test_hard_inputs_against_the_oracle(name, dtype, device):
     operator = catalog.OPERATORS[name]
     inputs = [each.to(device) for each in operator.hard_inputs(dtype)]
     got = getattr(ops, name)(*inputs)
-    assert oracle_fault(inputs, [got], torch.arange(len(got)), operator.oracle, operator.nan_sign) is None
+    assert not differing(got, *answers.from_oracle(operator.oracle, inputs, [got]), operator.nan_sign).any()
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -9,12 +9,18 @@ import torch
 import workbench as wb
 from tests.support import FLOATS, INTEGERS
 from workbench.kernels.copysign import copysign
+from workbench.kernels.exponentials import exp
 from workbench.kernels.gcd import gcd
 from workbench.kernels.lcm import lcm
+from workbench.kernels.lgamma.tabled import lgamma
+from workbench.kernels.logarithms import log10
 from workbench.kernels.nextafter import nextafter
 from workbench.kernels.rad2deg import rad2deg
 
-KERNELS = [*product([lcm, gcd], INTEGERS), *product([rad2deg, copysign, nextafter], FLOATS)]
+KERNELS = [
+    *product([lcm, gcd], INTEGERS),
+    *product([rad2deg, copysign, nextafter, log10, exp, lgamma], FLOATS),
+]
 
 
 def empty(*shape, dtype=torch.float16):
@@ -42,7 +48,9 @@ LAYOUTS = ["dense", "odd length", "offset", "mixed", "outer", "row", "odd row", 
 
 
 def compiled(kernel, target, dtype):
-    return kernel.compile_for(target, *[empty(4096, dtype=dtype)] * (1 if kernel is rad2deg else 2))
+    return kernel.compile_for(
+        target, *[empty(4096, dtype=dtype)] * (2 if kernel in (lcm, gcd, copysign, nextafter) else 1)
+    )
 
 
 @pytest.mark.parametrize(("kernel", "dtype"), KERNELS, ids=lambda each: getattr(each, "__name__", str(each)))

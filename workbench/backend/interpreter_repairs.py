@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
 import torch
 import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, _get_np_dtype
+
+from workbench.backend import fused
 
 
 def _widened(handle: Any) -> Any:
@@ -33,6 +36,11 @@ def _arithmetic(original: Callable[..., Any]) -> Callable[..., Any]:
     return through_float32
 
 
+def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """Its own rounds the product."""
+    return TensorHandle(fused.multiply_add(a.data, b.data, c.data), c.dtype.scalar)
+
+
 def _cast(original: Callable[..., Any]) -> Callable[..., Any]:
     """Its own bfloat16 casts truncate and lose subnormals."""
 
@@ -55,11 +63,23 @@ def _truth(tensor: Any) -> bool:
     raise TypeError("`if` and `while` need one value, not a block: choose per element with tl.where")
 
 
+def _field(constant: Any, name: str) -> Any:
+    """The compiler looks through a constexpr for the fields of a dataclass."""
+    if not is_dataclass(value := vars(constant).get("value")):
+        raise AttributeError(name)
+    return getattr(value, name)
+
+
+def _no_regions(builder: Any) -> None:
+    raise NotImplementedError("the interpreter has no map_elementwise")
+
+
 REPAIRS = [
     *(
         (InterpreterBuilder, name, _arithmetic(getattr(InterpreterBuilder, name)))
-        for name in ("unary_op", "binary_op", "create_fma")
+        for name in ("unary_op", "binary_op")
     ),
+    (InterpreterBuilder, "create_fma", _arithmetic(_fused)),
     *(
         (InterpreterBuilder, name, _cast(getattr(InterpreterBuilder, name)))
         for name in ("cast_impl", "create_fp_to_fp")
@@ -71,5 +91,7 @@ REPAIRS = [
         "get_all_ones_value",
         lambda _, kind: TensorHandle(~np.zeros(1, _get_np_dtype(kind)), kind.scalar),
     ),
+    (InterpreterBuilder, "new_block", _no_regions),
     (tl.tensor, "__bool__", _truth),
+    (tl.constexpr, "__getattr__", _field),
 ]

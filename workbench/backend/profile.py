@@ -66,6 +66,10 @@ class _Capability:
             getattr(options, "warp_size", 0),
             self.forced,
         )
+        if self.field == "architecture":
+            return tl.constexpr(
+                f"sm_{str(options.arch).removeprefix('sm')}" if options and profile.ptx else "portable"
+            )
         return tl.constexpr(getattr(profile, self.field))
 
 
@@ -73,3 +77,4 @@ class _Capability:
 # profile never shares a compiled kernel with another.
 has_ptx = tl.constexpr(_Capability("ptx", FORCED))
 has_fast_float64 = tl.constexpr(_Capability("fast_float64", FORCED))
+architecture = tl.constexpr(_Capability("architecture", FORCED))  # such as "sm_90"; without PTX, "portable"

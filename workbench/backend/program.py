@@ -31,6 +31,7 @@ class Program:
     """One entry per kernel parameter: a Slot, a constexpr's value, or a tuple of either."""
     warps: int
     stages: int
+    registers: int | None = None
 
     def compile(self, target: GPUTarget | None = None) -> Any:
         """Triton's compiled kernel, for `target` or else for the current device."""
@@ -50,6 +51,7 @@ class Program:
         options = {
             "num_warps": self.warps,
             "num_stages": self.stages,
+            "maxnreg": self.registers,
             "enable_fp_fusion": False,  # only tl.fma fuses, so every backend rounds alike
             "enable_reflect_ftz": False,  # libdevice keeps subnormals
         }

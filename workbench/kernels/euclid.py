@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from workbench.backend.profile import has_fast_float64
+from workbench.kernels.arithmetic import rounder
 from workbench.kernels.primitives import (
     bytes_to_float16,
     nearest_integer,
@@ -16,12 +17,6 @@ from workbench.kernels.primitives import (
     rough_negative_reciprocal,
     signed,
 )
-
-
-@triton.constexpr_function
-def rounder(real: tl.dtype) -> float:
-    """Adding this rounds a float of up to a third its size to an integer, kept in the low bits."""
-    return 1.5 * 2.0**real.fp_mantissa_width
 
 
 @triton.constexpr_function

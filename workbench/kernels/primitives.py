@@ -116,6 +116,80 @@ def reciprocal(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def full_reciprocal(x: tl.tensor) -> tl.tensor:
+    """1 / x within an ULP or so, for normal x. A result that would be subnormal may be 0."""
+    result = reciprocal(x)
+    if has_ptx() and x.dtype == tl.float64:  # 1 + e + e^2 cubes the error
+        error = tl.fma(x * -1.0, result, tl.full((), 1, x.dtype))
+        result = tl.fma(result, tl.fma(error, error, error), result)
+    return result
+
+
+@triton.jit
+def approximate_log2(x: tl.tensor, SUBNORMALS: tl.constexpr = True) -> tl.tensor:
+    """The hardware's log2 of float32. Without SUBNORMALS it may take them for 0, and is shorter."""
+    if has_ptx():
+        result = tl.inline_asm_elementwise(_special("lg2", SUBNORMALS), "=f,f", [x], tl.float32, True, 1)
+    else:
+        result = tl.log2(x)
+    return result
+
+
+@triton.jit
+def approximate_exp2(x: tl.tensor, SUBNORMALS: tl.constexpr = True) -> tl.tensor:
+    """The hardware's 2^x of float32. Without SUBNORMALS it may give 0 for them, and is shorter."""
+    if has_ptx():
+        result = tl.inline_asm_elementwise(_special("ex2", SUBNORMALS), "=f,f", [x], tl.float32, True, 1)
+    else:
+        result = tl.exp2(x)
+    return result
+
+
+@triton.constexpr_function
+def _special(function: str, subnormals: bool) -> str:
+    return f"{function}.approx{'' if subnormals else '.ftz'}.f32 $0, $1;"
+
+
+@triton.jit
+def prefetch(table: tl.tensor, BYTES: tl.constexpr) -> None:
+    """The grid's first threads bring a table into L2, while they wait for the inputs that will index it."""
+    if has_ptx():
+        tl.inline_asm_elementwise(
+            """{
+                .reg .b32 thread, program, threads;
+                .reg .b64 address;
+                .reg .pred inside;
+                mov.u32 thread, %tid.x;
+                mov.u32 program, %ctaid.x;
+                mov.u32 threads, %ntid.x;
+                mad.lo.u32 $0, program, threads, thread;
+                setp.lt.u32 inside, $0, $2;
+                mad.wide.u32 address, $0, 32, $1;
+                @inside prefetch.global.L2 [address];
+            }""",
+            "=&r,l,r",
+            [table, tl.full((), BYTES // 32, tl.int32)],
+            tl.int32,
+            False,
+            1,
+        )
+
+
+@triton.jit
+def largest(x: tl.tensor) -> tl.tensor:
+    """The largest of a block of int32, or a scalar itself."""
+    if len(x.shape) > 0:
+        x = tl.max(x)
+    return x
+
+
+@triton.jit
+def anywhere(condition: tl.tensor) -> tl.tensor:
+    """Whether it holds for any element of the block: the one kind of test that a program can branch on."""
+    return largest(condition.to(tl.int32)) != 0
+
+
+@triton.jit
 def rough_negative_reciprocal(x: tl.tensor) -> tl.tensor:
     """-1 / x within 5.2%, by one integer subtraction; at zero, a finite value near the type's largest.
 

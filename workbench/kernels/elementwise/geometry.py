@@ -83,7 +83,8 @@ class Planner:
     def _flat(self, vectorised: Vectorised) -> Walk:
         count, lanes = self.dimensions[0].size, self._lanes(vectorised)
         # A lone input needs more of its loads in flight to keep the memory busy.
-        warps, block = self._size(self._vector() * (1 if sum(vectorised[: self.inputs]) > 1 else 4))
+        in_flight = 1 if sum(vectorised[: self.inputs]) > 1 else 4 if self._vector() >= 8 else 2
+        warps, block = self._size(self._vector() * in_flight)
         block = self._enlarged(block, count, INTERPRETER_BLOCK)
         ragged = count % lanes != 0
         arguments = (Multiple(count, 1 if ragged else lanes),)

@@ -88,7 +88,9 @@ def prepare(
     )
     addresses = tuple(table.data_ptr() for table in tables)
     fixed = (addresses, constexprs, _map(lambda each: each.value, walk.arguments), None, None)
-    return Prepared(Program(walk.kernel, parameters, walk.warps, launch.stages), walk.grid, fixed)
+    return Prepared(
+        Program(walk.kernel, parameters, walk.warps, launch.stages, launch.registers), walk.grid, fixed
+    )
 
 
 def misalignment(tensor: torch.Tensor) -> int:

@@ -11,11 +11,15 @@ from workbench.backend.device import Platform
 
 @dataclass(frozen=True)
 class Launch:
-    """Elements per program, warps and stages. None lets the engine choose by layout and dtype."""
+    """Elements per program, warps and stages. None lets the engine choose by layout and dtype.
+
+    registers: the most that a thread may use on NVIDIA, so that a long rare path does not cost occupancy.
+    """
 
     block: int | None = None
     warps: int | None = None
     stages: int = 1
+    registers: int | None = None
 
     def __post_init__(self) -> None:
         if self.block is not None and not _is_power_of_two(self.block, 16, 1 << 20):
@@ -24,6 +28,8 @@ class Launch:
             raise ValueError(f"warps must be a power of two from 1 to 32, not {self.warps!r}")
         if not isinstance(self.stages, int) or self.stages < 1:
             raise ValueError(f"stages must be a positive integer, not {self.stages!r}")
+        if self.registers is not None and self.registers not in range(24, 256):
+            raise ValueError(f"registers must be an integer from 24 to 255, not {self.registers!r}")
 
 
 def _is_power_of_two(value: object, low: int, high: int) -> bool:

@@ -1,0 +1,104 @@
+"""The lgamma operator: a table of every result for 16 bits, and of short polynomials for negative x.
+
+Those polynomials are for 1 / |gamma|, which has no poles. Beside a root of lgamma it is near 1, and the
+polynomial is centred on that root, so that the distance from 1 keeps all its digits.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+
+from workbench.backend.profile import has_ptx
+from workbench.kernels import logarithms
+from workbench.kernels.arithmetic import INFINITY, ByPrecision, chosen, fma, like, negated, smallest_normal
+from workbench.kernels.elementwise import Launch, elementwise
+from workbench.kernels.lgamma import formulas, negative
+from workbench.kernels.primitives import anywhere, prefetch, signed
+
+TABLES_FILE = Path(__file__).with_name("tables.npz")
+TABLES = {getattr(torch, name): torch.from_numpy(table) for name, table in np.load(TABLES_FILE).items()}
+
+SEGMENTS_PER_UNIT = tl.constexpr(32)
+# Below minus this, no float is near enough to a pole for reflection's two terms to cancel.
+REACH = tl.constexpr(ByPrecision(single=16, double=32))
+# A segment has its pole, its centre, and a polynomial whose constant term is in two parts.
+FIELDS = tl.constexpr(ByPrecision(single=8, double=12))
+
+
+@triton.jit
+def _by_segment(size: tl.tensor, table: tl.tensor) -> tl.tensor:
+    """lgamma(-size), from 1 / |gamma| = e (a + b), where e is exact and b is small.
+
+    e is the distance to the segment's pole. Other segments name a pole so far off that e is constant.
+    """
+    WIDTH: tl.constexpr = size.dtype.fp_mantissa_width
+    COUNT: tl.constexpr = chosen(FIELDS, size.dtype)
+    # Each field is an array of its own, so that neighbouring segments lie in different banks of the cache.
+    first = table + (size * SEGMENTS_PER_UNIT).to(tl.int32)
+    fields: tl.tuple = ()
+    for i in tl.static_range(COUNT):
+        fields += (tl.load(first + i * chosen(REACH, size.dtype) * SEGMENTS_PER_UNIT),)
+    offset, curve = size - fields[1], fields[COUNT - 1]
+    for i in tl.static_range(COUNT - 2, 4, -1):
+        curve = fma(curve, offset, fields[i])
+    a, b = fields[2], fma(offset, fields[4], fma(curve * offset, offset, fields[3]))
+
+    e = tl.abs(size - fields[0]) * 2.0 ** (WIDTH + 1)  # scaled up, a subnormal needs no test
+    k, _ = logarithms.split(e * (a + b), False)
+    bits = e.to(signed(e.dtype), bitcast=True) - (k.to(signed(e.dtype)) << WIDTH)
+    scaled = bits.to(e.dtype, bitcast=True)
+    f = fma(scaled, b, fma(scaled, a, -1.0))
+    return tl.where(e == 0, INFINITY, negated(negative.log_from(k - (WIDTH + 1), f)))
+
+
+@triton.jit
+def _of_any(x: tl.tensor, address: tl.tensor) -> tl.tensor:
+    """The table comes as an address because map_elementwise cannot pass a pointer."""
+    near = (x < like(smallest_normal(x.dtype), x)) & (x > -chosen(REACH, x.dtype))
+    result = formulas.apart_from(near, x)
+    if anywhere(near):
+        table = address.to(tl.pointer_type(x.dtype))
+        result = tl.where(near, _by_segment(tl.where(near, tl.abs(x), 0.0), table), result)
+    return result
+
+
+@triton.jit
+def _by_range(x: tl.tensor, table: tl.tensor) -> tl.tensor:
+    # float32 gains from a branch for each element, which needs no vote and few registers. float64 loses:
+    # each element would load its own copy of every constant.
+    if has_ptx() and x.dtype == tl.float32:
+        result = tl.map_elementwise(_of_any, x, table.to(tl.int64))
+    elif anywhere(~formulas.is_ordinary(x)):
+        result = _of_any(x, table.to(tl.int64))
+    else:
+        result = formulas.positive(x)
+    return result
+
+
+def _table(dtype: torch.dtype) -> torch.Tensor:
+    return TABLES[dtype]
+
+
+def _gradient(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    return grad * torch.digamma(x)
+
+
+LAUNCH = {
+    ("nvidia", torch.float16): Launch(block=1024),
+    ("nvidia", torch.bfloat16): Launch(block=2048),
+    torch.float32: Launch(block=1024, registers=32),
+    torch.float64: Launch(block=128, warps=1, registers=64),  # one warp votes without a barrier
+}
+
+
+@elementwise(to_float=True, bits=True, tables={"table": _table}, launch=LAUNCH, backward=_gradient)
+def lgamma(x: tl.tensor, table: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    if dtype.primitive_bitwidth == 16:
+        prefetch(table, 2 << 16)
+        bits = tl.load(table + x.to(tl.uint16).to(tl.int32))
+    else:
+        bits = _by_range(x.to(dtype, bitcast=True), table).to(x.dtype, bitcast=True)
+    return bits
