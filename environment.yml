@@ -7,6 +7,7 @@ dependencies:
   - pip
   - click
   - filelock
+  - gmpy2
   - ipykernel
   - jinja2
   - matplotlib-base
@@ -16,6 +17,7 @@ dependencies:
   - papermill
   - pyyaml
   - scipy
+  - tqdm
   - pip:
       - torch==2.13.0
       - triton==3.7.1

@@ -14,6 +14,11 @@ _HOMES = {
     "read_cases": "workbench.study.case_table",
     "Operator": "workbench.study.operator",
     "Study": "workbench.study.study",
+    "check": "workbench.study.accuracy",
+    "mpfr_oracle": "workbench.checking.mpfr",
+    "find_fixups": "workbench.study.fixup_search",
+    "Fixups": "workbench.kernels.fixups",
+    "fix_up": "workbench.kernels.fixups",
     "read_logs": "workbench.records.frame",
 }
 __all__ = list(_HOMES)

@@ -91,30 +91,51 @@ def report(studies: tuple[str, ...], logs: Path, out: Path | None, link_base: st
     "--dtype", "dtypes", multiple=True, metavar="D", help="By default each that the operator takes."
 )
 @click.option(
-    "--ulp", type=click.IntRange(min=0), help="The error allowed. By default an oracle's 0, or torch's own."
+    "--ulp", type=click.IntRange(min=0), help="The error allowed. By default the contract's, or torch's own."
 )
+@click.option("--exhaustive", is_flag=True, help="All 2^32 inputs, where there are that many. Needs a GPU.")
 @click.option("--device", default="auto", help="cpu or cuda:N. By default the GPU if there is one.")
+@click.option(
+    "--plot", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE.png", help="Error against input."
+)
 def check(
-    location: str, op: str | None, against: str | None, dtypes: tuple[str, ...], ulp: int | None, device: str
+    location: str,
+    op: str | None,
+    against: str | None,
+    dtypes: tuple[str, ...],
+    ulp: int | None,
+    exhaustive: bool,
+    device: str,
+    plot: Path | None,
 ) -> None:
     """Judge an elementwise function, and name the smallest input on which it fails."""
     if (op is None) == (against is None):
         raise click.UsageError("give either --op NAME or --against torch.NAME")
+    if plot and plot.suffix.lower() != ".png":
+        raise click.UsageError(f"--plot writes a PNG file, so {plot} should end in .png")
     from workbench import catalog
     from workbench.backend.device import resolve
     from workbench.kernels.elementwise.promotion import dtype_name
-    from workbench.study import accuracy
+    from workbench.records.store import write_atomically
+    from workbench.reporting import error_plot
+    from workbench.study import accuracy, sweep
     from workbench.study.case import parse_dtype
     from workbench.study.loading import load_function
 
-    failed = False
+    verdicts = []
     with _bad_input_exits():
         if op is not None and op not in catalog.OPERATORS:
             raise BadInput(f"there is no operator {op!r}; choose from {', '.join(catalog.OPERATORS)}")
-        operator, target = catalog.against(against or f"torch.{op}"), resolve(device)
-        function = load_function(location)
-        for dtype in [*map(parse_dtype, dtypes)] or accuracy.default_dtypes(operator, target):
-            verdict = accuracy.judge(function, operator, dtype, target, ulp)
+        operator = catalog.OPERATORS[op] if op else catalog.against(against or "")
+        function, target = load_function(location), resolve(device)
+        for dtype in [*map(parse_dtype, dtypes)] or sweep.default_dtypes(operator, target):
+            verdict = accuracy.check(
+                function, operator, dtype, device=target, ulps=ulp, exhaustive=exhaustive
+            )
             click.echo(f"{dtype_name(dtype)}: {verdict.status}: {verdict.detail}")
-            failed |= verdict.status != "passed"
-    sys.exit(int(failed))
+            verdicts.append(verdict)
+        if plot:
+            write_atomically(plot, error_plot.errors({each.title: each.errors for each in verdicts}).png())
+            click.echo(f"Plot: {plot}")
+    statuses = {each.status for each in verdicts}
+    sys.exit(1 if statuses & {"wrong", "failed"} else 2 if "not run" in statuses else 0)

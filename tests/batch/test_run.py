@@ -43,7 +43,7 @@ def test_a_wrong_kernel_exits_1_after_the_study_has_finished(notebook, tmp_path)
     outcome = run(notebook(), "-p", "sizes", "2,3", logs=tmp_path / "{odd} $logs")
     assert outcome.exit_code == 1
     assert "wrong: neg, int32 2x3 full: wrong" in outcome.output
-    assert wb.read_logs(tmp_path / "{odd} $logs", "mine").status.tolist() == ["wrong", "passed"]
+    assert wb.read_logs(tmp_path / "{odd} $logs", "mine").status.tolist() == ["wrong"] * 2 + ["passed"] * 2
 
 
 @pytest.mark.parametrize(

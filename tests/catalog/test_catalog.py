@@ -10,7 +10,7 @@ import workbench as wb
 from tests.support import FLOATS, INTEGERS, random_bits
 from workbench import catalog
 from workbench.catalog import floats, integers
-from workbench.checking.exact import oracle_fault
+from workbench.checking import answers, ulp
 
 
 @pytest.mark.parametrize(
@@ -26,10 +26,12 @@ def test_oracles_agree_with_torch_where_torch_is_sound(name, dtype):
     inputs = list(random_bits(dtype, operator.input_count(), 3000))
     if not dtype.is_floating_point:
         inputs = [each.clamp(min=torch.iinfo(dtype).min + 1) for each in inputs]
-    assert (
-        oracle_fault(inputs, [operator.reference(*inputs)], torch.arange(3000), operator.oracle, False)
-        is None
-    )
+    theirs = operator.reference(*inputs)
+    errors = ulp.distance(theirs, *answers.from_oracle(operator.oracle, inputs, [theirs]))
+    if operator.ulps is None:
+        assert errors.max() == 0
+    else:  # torch rounds twice, and its lgamma cancels and overflows early
+        assert (errors > 1).sum() <= (10 if name == "lgamma" else 0)
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False))

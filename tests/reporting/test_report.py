@@ -70,3 +70,13 @@ def test_the_report_loads_neither_torch_nor_triton(logs):
     assert finished.returncode == 0
     assert "pandas" in modules
     assert not {"torch", "triton"} & modules
+
+
+def test_a_report_too_long_for_a_comment_links_to_the_rest(logs):
+    many = [result(f"case {i}", source_hash="h2") for i in range(1500)]
+    Store(logs, "s").write("second", GPU, many, {})
+    text = report.export(logs, "s").read_text()
+    assert len(text) <= 65536
+    assert "[The full report](s-full.md)" in text
+    assert "fence = " in text
+    assert "| case 1499 | 2.00x |" in (logs / "s/s-full.md").read_text()

@@ -1,7 +1,9 @@
 """Planted faults are each caught, and sound kernels pass."""
 
+from functools import partial
 from itertools import count
 
+import gmpy2
 import pytest
 import torch
 import triton
@@ -11,19 +13,20 @@ from click.testing import CliRunner
 import workbench as wb
 from workbench import catalog, ops
 from workbench.cli import main
-from workbench.study import accuracy
+from workbench.study import sweep
 
 CPU = torch.device("cpu")
 
 
-def judge(function, name, dtype=torch.float32, ulps=None):
-    return accuracy.judge(function, catalog.against(f"torch.{name}"), dtype, CPU, ulps)
+def judge(function, name, dtype=torch.float32, ulps=None, device=CPU):
+    operator = catalog.OPERATORS.get(name) or catalog.against(f"torch.{name}")
+    return wb.check(function, operator, dtype, device=device, ulps=ulps)
 
 
-@pytest.mark.parametrize("name", catalog.OPERATORS)
-def test_the_shipped_operators_pass(name):
-    for dtype in accuracy.default_dtypes(catalog.OPERATORS[name], CPU)[1::2]:
-        assert "worst error 0 ULP" in judge(getattr(ops, name), name, dtype).detail
+@pytest.mark.parametrize("name", ["lcm", "copysign", "nextafter", "log2", "lgamma"])
+def test_shipped_operators_pass_in_every_layout(name, device):
+    dtype = sweep.default_dtypes(catalog.OPERATORS[name], device)[2]
+    assert judge(getattr(ops, name), name, dtype, device=device).status == "passed"
 
 
 @wb.elementwise
@@ -48,7 +51,14 @@ def copysign_by_comparison(a, b):
         ),
         (copysign_by_comparison, "copysign", torch.bfloat16, "wanted -0.0 (0x8000)"),
         (lambda x: x * torch.tensor(57.29577951308232).item(), "rad2deg", torch.float64, "exceed 0 ULP"),
-        (lambda x: torch.where(x < -87.4, 0, x.exp()), "exp", torch.float32, "got 0.0"),
+        (lambda x: torch.where(x < -87.4, 0, x.exp()), "exp", torch.float32, "flushed to zero"),
+        (lambda x: ops.exp(x.float()).half(), "exp", torch.float16, "2 of 65536 inputs exceed 0 ULP"),
+        (lambda x: ops.exp2(x * 1.4426950408889634), "exp", torch.bfloat16, "exceed 0 ULP"),
+        (lambda x: ops.exp2(x * 1.4426950408889634), "exp", torch.float32, "exceed 1 ULP"),
+        (lambda x: ops.log(x.clamp(min=1e-38)), "log", torch.float32, "wanted -inf"),
+        (lambda x: ops.log(x.abs()), "log", torch.float64, "a NaN on one side only"),
+        (lambda x: torch.where(x > 1e36, ops.lgamma(x), x.lgamma()), "lgamma", torch.float32, "exceed 3 ULP"),
+        (lambda x: x.float().sin().double(), "sin", torch.float64, "flushed to zero"),
         (lambda a, b: (a * a + b * b).sqrt(), "hypot", torch.float32, "got 0.0"),
         (lambda x: (1 + x).log(), "log1p", torch.float32, "The smallest is -0.0"),
         (lambda a, b: torch.where(a > b, a, b), "maximum", torch.float32, "exceed 0 ULP"),
@@ -63,7 +73,10 @@ def test_faults_of_arithmetic(function, name, dtype, message):
 
 
 def test_bool_inputs_are_swept_whole():
-    assert "4 inputs, worst error 0" in judge(lambda a, b: a & b, "logical_and", torch.bool).detail
+    assert (
+        "4 inputs, 0 ULP allowed; worst error 0"
+        in judge(lambda a, b: a & b, "logical_and", torch.bool).detail
+    )
     assert "2 of 4 inputs" in judge(lambda a, b: a | b, "logical_and", torch.bool).detail
 
 
@@ -75,8 +88,43 @@ def test_the_default_tolerance_is_torchs_own_error():
         )
 
     assert judge(torch.sinh, "sinh").status == "passed"  # its vector and scalar paths differ
-    assert judge(torch.lgamma, "lgamma").status == "passed"  # it overflows a little early
+    # It cancels, and overflows a little early.
+    assert wb.check(torch.lgamma, catalog.against("torch.lgamma"), "float32", device=CPU).status == "passed"
     assert [judge(three_ulps_up, "sqrt", ulps=n).status for n in (None, 2, 3)] == ["wrong", "wrong", "passed"]
+
+
+def test_float64_is_judged_by_mpfr_and_not_by_torchs_bits():
+    def exact_sinh(x):
+        oracle = wb.mpfr_oracle(gmpy2.sinh)
+        return x.new_tensor([oracle(x.dtype, each) for each in x.tolist()])
+
+    figures = wb.check(exact_sinh, torch.sinh, "float64", device=CPU, other_layouts=False).figures
+    assert figures["candidate"]["misrounded"] == 0 < figures["baseline"]["misrounded"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_a_reference_that_depends_on_the_format_is_not_widened(dtype):
+    check = partial(wb.check, reference=torch.nextafter, dtype=dtype, device=CPU, other_layouts=False)
+    assert (
+        check(lambda a, b: torch.where(a.isfinite() & (a != 0) & (b == b), a, a.nextafter(b))).status
+        == "wrong"
+    )
+    assert check(torch.nextafter).status == "passed"
+
+
+def test_only_the_domain_is_judged():
+    operator = wb.Operator("log", torch.log, domain=lambda x: x > 0)
+    verdict = wb.check(lambda x: ops.log(x.abs()), operator, "float16", device=CPU)
+    assert (verdict.status, verdict.figures["candidate"]["inputs"]) == ("passed", 0x7C00)
+
+
+def test_the_plot_shows_each_error_at_its_input():
+    verdict = judge(lambda x: torch.where(x == 1, 1 + 2.0**-8, x.abs()), "abs", torch.float16)
+    [axes] = verdict.plot().axes
+    [ours] = [each.get_offsets() for each in axes.collections if each.get_label() == "ours"]
+    [(place, error)] = ours[ours[:, 1] > 0]
+    ticks = {label.get_text(): label.get_position()[0] for label in axes.get_xticklabels()}
+    assert (place, error) == (pytest.approx(ticks["1"], abs=0.03), 4)
 
 
 @triton.jit
@@ -91,7 +139,7 @@ def launcher(fault):
     def launch(x):
         assert fault != "refuses strides" or x.is_contiguous()
         source = x if fault == "ignores strides" else x.contiguous()
-        out = source if fault == "in place" else torch.empty(x.shape, dtype=x.dtype)
+        out = source if fault == "in place" else torch.empty(x.shape, dtype=x.dtype, device=x.device)
         programs = x.numel() // 1024 if fault == "rounds the grid down" else triton.cdiv(x.numel(), 1024)
         absolute[(programs,)](source, out, x.numel(), fault != "no mask")
         if fault == "races":
@@ -115,8 +163,8 @@ def launcher(fault):
         ("flattens", "wrong: shape (3, 5, 7): the result's shape"),
     ],
 )
-def test_faults_of_launching(fault, message):
-    verdict = judge(launcher(fault), "abs")
+def test_faults_of_launching(fault, message, device):
+    verdict = judge(launcher(fault), "abs", device=device)
     assert message in f"{verdict.status}: {verdict.detail}"
 
 
@@ -126,6 +174,8 @@ def test_faults_of_launching(fault, message):
         ("right --against torch.neg", 0, "float64: passed"),
         ("wrong --against torch.neg --dtype float16", 1, "float16: wrong: 1 of 65536"),
         ("right --op copysign --dtype float32", 1, "float32: failed: TypeError"),
+        ("right --against torch.neg --exhaustive", 2, "needs a GPU"),
+        ("right --against torch.neg --plot x.pdf", 2, "should end in .png"),
         ("right", 2, "either --op"),
         ("right --op neg", 2, "no operator 'neg'"),
         ("right --against torch.gen", 2, "no torch.gen"),

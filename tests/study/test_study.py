@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 import torch
@@ -7,8 +8,11 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 import workbench as wb
+from tests.support import FLOATS
 from workbench import catalog, ops
+from workbench.kernels.lgamma.tabled import lgamma
 from workbench.records import journal
+from workbench.reporting import report
 
 CASES = [
     wb.Case("int32", 1000, values="uniform:-50:50", name="a"),
@@ -41,13 +45,14 @@ def needs_libdevice(a, b):
 
 @triton.jit
 def plain(a, b, out, count):
-    i = tl.arange(0, 1024)
+    i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
     tl.store(out + i, tl.maximum(tl.load(a + i, i < count), tl.load(b + i, i < count)), i < count)
 
 
 def launch_plain(a, b, skip=0):
+    assert a.is_contiguous() and b.is_contiguous()
     out = torch.empty_like(a)
-    plain[(1,)](a, b, out, a.numel() - skip)
+    plain[(triton.cdiv(a.numel(), 1024),)](a, b, out, a.numel() - skip)
     return out
 
 
@@ -64,10 +69,15 @@ def test_wrong_and_failing_iterations_are_logged_and_the_study_goes_on(make, dev
     for function in (wrong_for_large, does_not_compile, larger):
         study.iterate(function.__name__, function)
     rows = study.results()
-    assert rows.status.tolist() == ["passed", "wrong", "failed", "failed", "passed", "passed"]
-    assert "wanted" in rows.reason[1]
-    assert "int64" in rows.reason[2]
-    assert rows.ratio.notna().tolist() == [False] * 4 + [device.type == "cuda"] * 2
+    assert rows.status.tolist()[:3] == [
+        "wrong",
+        "passed",
+        "wrong",
+    ]  # the checker's inputs, then the two cases
+    assert rows.status.tolist()[4:] == ["failed"] * 2 + ["passed"] * 3
+    assert "wanted" in rows.reason[2]
+    assert "int64" in rows.reason[4]
+    assert rows.ratio.notna().tolist() == [False] * 7 + [device.type == "cuda"] * 2
 
 
 def test_what_the_interpreter_lacks_is_not_run(make, device):
@@ -85,19 +95,54 @@ def test_what_the_interpreter_lacks_is_not_run(make, device):
     ],
 )
 def test_faults_of_launching_are_caught(function, reason, make):
-    [found] = make(cases=CASES[:1]).iterate("x", function).reason
-    assert reason in found
+    assert [reason in each for each in make(cases=CASES[:1]).iterate("x", function).reason] == [True, True]
 
 
 def test_ignoring_out_is_wrong(make):
-    assert make().iterate("x", lambda a, b, out=None: larger(a, b)).status.tolist() == ["passed", "wrong"]
+    assert make().iterate("x", lambda a, b, out=None: larger(a, b)).status.tolist() == [
+        "passed",
+        "passed",
+        "wrong",
+    ]
 
 
 def test_a_plain_triton_kernel(make, device):
     study = make(device, CASES[:1])
-    assert study.iterate("whole", launch_plain).status.tolist() == ["passed"]
-    if device.type == "cuda":  # where the allocator hands back the memory that was poisoned
-        assert study.iterate("short", lambda a, b: launch_plain(a, b, 1)).status.tolist() == ["wrong"]
+    assert study.iterate("whole", launch_plain).status.tolist() == ["passed"] * 2
+    assert "left unwritten" in study.iterate("short", lambda a, b: launch_plain(a, b, 1)).reason[0]
+
+
+def test_a_kernel_for_the_cases_shapes_alone_can_say_so(make):
+    def flat_only(a, b):
+        return larger(a, b).flatten()
+
+    assert make(cases=CASES[:1]).iterate("x", flat_only).status.tolist() == ["wrong", "passed"]
+    assert set(make(cases=CASES[:1], other_layouts=False).iterate("x", flat_only).status) == {"passed"}
+
+
+def test_a_looser_contract_is_timed_and_shows_its_error(make, device, tmp_path):
+    def rounded_twice(x):
+        return ops.exp(x.float()).half()
+
+    study = make(device, [wb.Case("float16", 64, name="c")], catalog.OPERATORS["exp"], other_layouts=False)
+    study.iterate("strict", rounded_twice)
+    study.iterate("looser", rounded_twice, ulps=1)
+    rows = study.results().query("case == 'c'")
+    assert study.results().status.tolist() == ["wrong", "passed", "passed", "passed"]
+    assert rows[["ulp", "looser"]].values.tolist() == [[1, False], [1, True]]
+    assert rows.ratio.notna().tolist() == [False, device.type == "cuda"]
+    assert re.search(r"\| c \| (passed|[\d.]+x) \(1 ULP\) \|", report.export(tmp_path, "s").read_text())
+
+
+def test_a_kernel_more_accurate_than_its_reference_passes(make, device):
+    study = make(device, [wb.Case(each, 9000, values="uniform:-3:-2") for each in FLOATS[2:]], torch.lgamma)
+    assert set(study.iterate("x", lgamma).status) == {"passed"}
+
+
+def test_a_reference_that_is_not_elementwise_has_only_its_cases(make):
+    study = make(cases=[wb.Case("float32", (4, 50), name="c")], reference=lambda x: x.softmax(-1))
+    rows = study.iterate("x", lambda x: x.double().softmax(-1).float())
+    assert rows[["case", "status"]].values.tolist() == [["c", "passed"]]
 
 
 def test_the_oracle_overrules_torch_and_hard_inputs_catch_what_samples_miss(make, device):
@@ -109,8 +154,8 @@ def test_the_oracle_overrules_torch_and_hard_inputs_catch_what_samples_miss(make
 
 def test_rerunning_some_cases_keeps_the_others_and_marks_them_stale(make):
     make().iterate("x", larger)
-    assert make(cases=CASES[:1]).iterate("x", launch_plain).case.tolist() == ["a"]
-    assert make().results()[["case", "stale"]].values.tolist() == [["a", False], ["b", True]]
+    assert make(cases=CASES[:1]).iterate("x", launch_plain).case.tolist() == ["int32 hard inputs", "a"]
+    assert make().results()[["case", "stale"]].values.tolist()[1:] == [["a", False], ["b", True]]
 
 
 def test_an_earlier_name_stays_as_history(make):
@@ -132,13 +177,13 @@ def test_skipped_iterations_keep_their_place(make):
 
 def test_a_case_for_another_operator_is_left_out(make):
     cases = [wb.Case("int8", 8, name=name, operator=name) for name in ("Maximum", "minimum")]
-    assert make(cases=cases).iterate("x", larger).case.tolist() == ["Maximum"]
+    assert make(cases=cases).iterate("x", larger).case.tolist() == ["int8 hard inputs", "Maximum"]
 
 
 def test_interpreter_time_is_never_stored(make, tmp_path):
     make().iterate("x", larger)
-    [result, _] = json.loads((tmp_path / "s/x/cpu.interpreter.json").read_text())["results"]
-    assert set(result) == {"case", "status", "operator", "origin", "source_hash", "environment"}
+    [_, result, _] = json.loads((tmp_path / "s/x/cpu.interpreter.json").read_text())["results"]
+    assert set(result) == {"case", "status", "operator", "origin", "source_hash", "environment", "accuracy"}
 
 
 def test_the_gate_fails_only_ratios_below_it(make):
@@ -154,7 +199,7 @@ def test_a_timed_record_stands_on_its_own(method, make, tmp_path, monkeypatch):
     monkeypatch.setenv(journal.VARIABLE, str(tmp_path / "journal"))
     make("cuda", timer=wb.Timer(method, 1, 1, 5), gate=1e9).iterate("x", larger)
     [path] = tmp_path.glob("s/x/*.json")
-    result = json.loads(path.read_text())["results"][0]
+    result = json.loads(path.read_text())["results"][1]
     assert result["timer"]["method"] == method
     assert {name: len(rounds) for name, rounds in result["samples_us"].items()} == {
         "candidate": 5,
@@ -176,6 +221,8 @@ def test_a_timed_record_stands_on_its_own(method, make, tmp_path, monkeypatch):
         (lambda make: make(cases=CASES * 2), "2 cases are named 'a'"),
         (lambda make: make(reference="torch.add"), "reference must be a function"),
         (lambda make: make().iterate("", larger), "needs a name"),
+        (lambda make: make().iterate("x", larger, ulps=-1), "ulps is a number"),
+        (lambda make: make().iterate("x", larger, ulps={"float16": 1}), "by torch dtype"),
         (lambda make: make().iterate("x", 3), "must be callable"),
         (lambda make: make().iterate("x", {"minimum": larger}), "no operator 'minimum'"),
         (lambda make: make().plot(upto="x"), "no iteration 'x'"),

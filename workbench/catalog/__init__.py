@@ -1,20 +1,31 @@
 """The built-in operators, and the tables of cases and published figures that ship with them."""
 
+import math
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import gmpy2
 import torch
 
 from workbench import ops
-from workbench.catalog import floats, integers
+from workbench.catalog import floats, functions, integers
+from workbench.checking.mpfr import mpfr_oracle
 from workbench.errors import BadInput
 from workbench.kernels.gcd import INTEGERS
 from workbench.kernels.nextafter import FLOATS
 from workbench.study.loading import load_function
-from workbench.study.operator import Operator
+from workbench.study.operator import AS_REFERENCE, Operator, Tolerance
 
 __all__ = ["OPERATORS", "load", "table"]
+
+
+def _function(
+    name: str, reference: Any, hard_inputs: Any, ulps: Tolerance = functions.WITHIN_ONE
+) -> Operator:
+    return Operator(name, reference, mpfr_oracle(getattr(gmpy2, name)), hard_inputs, ulps=ulps)
+
 
 OPERATORS = {
     each.name: each
@@ -24,6 +35,13 @@ OPERATORS = {
         Operator("rad2deg", torch.rad2deg, floats.rad2deg, floats.hard_values),
         Operator("copysign", torch.copysign, floats.copysign, floats.hard_pairs, nan_sign=True),
         Operator("nextafter", torch.nextafter, floats.nextafter, floats.hard_pairs, dtypes=FLOATS),
+        _function("log", torch.log, functions.hard_for_logarithms),
+        _function("log2", torch.log2, functions.hard_for_logarithms),
+        _function("log10", torch.log10, functions.hard_for_logarithms),
+        _function("exp", torch.exp, functions.hard_for_powers(math.e)),
+        _function("exp2", torch.exp2, functions.hard_for_powers(2)),
+        _function("exp10", functions.exp10, functions.hard_for_powers(10)),
+        _function("lgamma", torch.lgamma, functions.hard_for_lgamma, functions.LGAMMA),
     )
 }
 
@@ -49,7 +67,7 @@ def load(name: str) -> tuple[Operator, Any]:
 
 
 def against(name: str) -> Operator:
-    """The operator for a function such as torch.special.erfc, with our oracle if there is one."""
+    """The operator for a function such as torch.special.erfc, which allows as much error as that makes."""
     try:
         reference = attrgetter(name.removeprefix("torch."))(torch)
     except AttributeError:
@@ -57,4 +75,5 @@ def against(name: str) -> Operator:
     if not callable(reference):
         raise BadInput(f"{name} is not a function")
     short = name.rpartition(".")[2]
-    return OPERATORS.get(short) or Operator(short, reference)
+    known = OPERATORS.get(short)  # its oracle and hard inputs still serve
+    return replace(known, ulps=AS_REFERENCE) if known else Operator(short, reference)

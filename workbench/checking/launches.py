@@ -8,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from workbench.checking import exact
+from workbench.checking.answers import picked
 
 _GUARD_BYTES = 1 << 18
 _SIZES = (1, 17, 1023, 4099)
@@ -68,11 +69,12 @@ def fault(function: Callable[..., Any], inputs: Sequence[torch.Tensor], judge: J
     generator = torch.Generator().manual_seed(0)
     for name, shape, views in _arrangements(len(inputs)):
         picks = torch.randint(len(inputs[0]), (prod(shape),), generator=generator).view(shape)
-        arranged = [view(x[picks]) for view, x in zip(views, inputs, strict=True)]
+        arranged = [view(x) for view, x in zip(views, picked(inputs, inputs[0].shape, picks), strict=True)]
         try:
             got, found = run_fenced(function, arranged)
-        except (AssertionError, ValueError, NotImplementedError):
-            if all(x.is_contiguous() for x in arranged):
+        except Exception as error:
+            refused = isinstance(error.__cause__ or error, AssertionError | ValueError | NotImplementedError)
+            if not refused or all(x.is_contiguous() for x in arranged):
                 raise
             continue  # refusing a layout is no fault; misreading it is
         if found := found or judge(got, picks):

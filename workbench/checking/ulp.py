@@ -24,7 +24,7 @@ def distance(got: torch.Tensor, wanted: torch.Tensor, nan_sign: bool = False) ->
     a NaN or an infinity on one side only, and a zero in place of anything but the smallest subnormal.
     """
     different = differing(got, wanted, nan_sign)
-    if not got.is_floating_point():
+    if not got.is_floating_point() or not different.any():
         return torch.where(different, math.inf, 0).double()
     ours, theirs = bits(got).long(), bits(wanted).long()
     steps = (ours - theirs).abs().double()  # among floats of one sign, bits are ordered like magnitudes

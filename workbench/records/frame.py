@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from workbench.errors import BadInput
@@ -12,8 +13,9 @@ from workbench.records.store import Store, read_record
 
 _TEXT = "iteration platform operator case group dtype shape layout values origin status reason verdict timer"
 _FIGURES = ["ratio", "low", "high", "time_us", "torch_us", "floor_us", "host_us", "torch_host_us"]
-_FLAGS = ["check_only", "stale", "host_bound", "throttled"]
-_COLUMNS = ["order", *_TEXT.split(), *_FIGURES, *_FLAGS, "source", "environment"]
+_ERRORS = ["ulp", "torch_ulp"]
+_FLAGS = ["check_only", "stale", "host_bound", "throttled", "looser"]
+_COLUMNS = ["order", *_TEXT.split(), *_FIGURES, *_ERRORS, *_FLAGS, "accuracy", "source", "environment"]
 
 
 def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
@@ -37,13 +39,18 @@ def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
                 f"{path} has a damaged result ({error}); restore it from git or delete it", stacklevel=2
             )
     frame = pd.DataFrame(rows, columns=_COLUMNS).astype(
-        dict.fromkeys(_FIGURES, float) | dict.fromkeys(_FLAGS, bool)
+        dict.fromkeys(_FIGURES + _ERRORS, float) | dict.fromkeys(_FLAGS, bool)
     )
     # A kernel that is wrong on one case has no ratio on the others, whenever those were timed.
     keys = [frame.iteration, frame.platform, frame.operator]
     unsound = ((frame.status == WRONG) & ~frame.stale).groupby(keys).transform("any").astype(bool)
     frame.loc[unsound, _FIGURES] = float("nan")
     frame.loc[unsound, "verdict"] = ""
+    # A case's few values say little, so its error is also that of the checks in its dtype.
+    checked = (
+        frame[_ERRORS].where(frame.check_only & ~frame.stale).groupby([*keys, frame.dtype]).transform("max")
+    )
+    frame[_ERRORS] = np.fmax(frame[_ERRORS], checked.reindex(columns=_ERRORS).astype(float))
     return frame.sort_values(["order", "origin", "platform"], kind="stable", ignore_index=True)
 
 
@@ -73,6 +80,10 @@ def _row(
             name: None if value is None else float(value)
             for name, value in zip(_FIGURES, figures, strict=True)
         },
+        "ulp": worst_error(result, "candidate"),
+        "torch_ulp": worst_error(result, "baseline"),
+        "accuracy": dict(result.get("accuracy", {})),
+        "looser": result.get("looser", False),
         "check_only": case.get("check_only", False),
         "stale": result["origin"] == MEASURED and source_hash != hashes.get(result["operator"], source_hash),
         "host_bound": result.get("host_bound", False),
@@ -80,6 +91,12 @@ def _row(
         "source": str(record["sources"].get(source_hash, "")),
         "environment": dict(result.get("environment", {})),
     }
+
+
+def worst_error(result: dict[str, Any], whose: str) -> float | None:
+    """In ULPs, and infinite if a zero, a sign, an infinity or a NaN was wrong."""
+    figures = result.get("accuracy", {}).get(whose, {})
+    return np.inf if figures.get("special") else figures.get("worst_ulp")
 
 
 def _label(platform: dict[str, str], result: dict[str, Any]) -> str:

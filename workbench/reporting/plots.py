@@ -16,7 +16,7 @@ from workbench.records.format import PUBLISHED
 from workbench.reporting import tables
 
 # Okabe and Ito's palette, which stays distinct with the common kinds of colour blindness.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
 _STYLES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))
 _RATIO = "torch's time / ours"
 
@@ -66,17 +66,21 @@ def by_iteration(timed: pd.DataFrame) -> Plot:
                 errors = _errors(line)
                 axes.errorbar(line.order.map(position), line.ratio, errors, ms=4, lw=1.3, capsize=2, **look)
                 axes.plot(len(steps), (line.torch_us / line.floor_us).median(), ms=6, mfc="none", **look)
-            axes.set_title(_plain(textwrap.fill(platform, 40)), fontsize=10)
-            labels = [*map(_plain, steps.iteration), "memory floor"]
+            axes.set_title(plain(textwrap.fill(platform, 40)), fontsize=10)
+            labels = [*(_step_label(data[data.order == order]) for order in steps.order), "memory floor"]
             axes.set_xticks(range(len(labels)), labels, rotation=40, ha="right")
             axes.axvline(len(steps) - 0.5, color="0.8", lw=0.8)
             axes.axhline(1, color="0.3", lw=1)
             _ratio_scale(axes, "y")
-        row[0].set_ylabel(_plain(f"{operator}: {_RATIO}"))
+        row[0].set_ylabel(plain(f"{operator}: {_RATIO}"))
     figure.legend(
         handles=legend, loc="outside lower center", ncols=min(len(legend), 3 + len(platforms)), frameon=False
     )
     return figure
+
+
+def _step_label(rows: pd.DataFrame) -> str:
+    return plain(rows.iteration.iloc[0]) + " (looser)" * bool((rows.looser & (rows.ulp > 0)).any())
 
 
 def by_case(timed: pd.DataFrame) -> Plot:
@@ -91,15 +95,15 @@ def by_case(timed: pd.DataFrame) -> Plot:
         panel = timed[timed.platform == platform]
         y = label[panel.index].map(position)
         axes.barh(
-            y, panel.ratio - 1, left=1, height=0.6, color=_COLOURS[0], xerr=_errors(panel), label="ratio"
+            y, panel.ratio - 1, left=1, height=0.6, color=COLOURS[0], xerr=_errors(panel), label="ratio"
         )
-        axes.plot(panel.torch_us / panel.floor_us, y, "|", color=_COLOURS[5], mew=2, label="memory floor")
+        axes.plot(panel.torch_us / panel.floor_us, y, "|", color=COLOURS[5], mew=2, label="memory floor")
         axes.axvline(1, color="0.3", lw=1)
         axes.use_sticky_edges = False
-        axes.set_title(_plain(platform), fontsize=10)
+        axes.set_title(plain(platform), fontsize=10)
         axes.set_xlabel(_RATIO)
         _ratio_scale(axes, "x")
-    row[0].set_yticks(range(len(position)), map(_plain, position), fontsize=7.5)
+    row[0].set_yticks(range(len(position)), map(plain, position), fontsize=7.5)
     row[0].set_ylim(len(position), -1)
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     return figure
@@ -111,16 +115,16 @@ def _looks(data: pd.DataFrame) -> tuple[Any, list[Line2D]]:
     varying = [name for name in ("layout", "dtype", "values") if cases[name].nunique() > 1][:2]
     if not varying or cases.duplicated(["operator", *varying]).any():
         varying = ["case"]
-    colours = dict(zip(cases[varying[0]].unique(), cycle(_COLOURS)))
+    colours = dict(zip(cases[varying[0]].unique(), cycle(COLOURS)))
     styles = dict(zip(cases[varying[1]].unique(), cycle(_STYLES))) if len(varying) > 1 else {}
 
     def look(row: pd.Series) -> dict[str, str]:
         line, marker = styles.get(row[varying[-1]], ("-", "x" if row.origin == PUBLISHED else "o"))
         return {"color": colours.get(row[varying[0]], "0.5"), "ls": line, "marker": marker}
 
-    legend = [Line2D([], [], color=colour, lw=3, label=_plain(name)) for name, colour in colours.items()]
+    legend = [Line2D([], [], color=colour, lw=3, label=plain(name)) for name, colour in colours.items()]
     legend += [
-        Line2D([], [], color="0.3", ls=ls, marker=m, label=_plain(name)) for name, (ls, m) in styles.items()
+        Line2D([], [], color="0.3", ls=ls, marker=m, label=plain(name)) for name, (ls, m) in styles.items()
     ]
     return look, legend
 
@@ -141,5 +145,5 @@ def _ratio_scale(axes: Axes, which: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     return text.replace("$", r"\$")  # matplotlib reads $...$ as mathematics

@@ -2,11 +2,14 @@
 
 import difflib
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import jinja2
+import numpy as np
 import pandas as pd
 
 from workbench.errors import BadInput
@@ -18,6 +21,7 @@ from workbench.reporting.markdown import figure
 
 _COUNTS = [PASSED, WRONG, FAILED, NOT_RUN, "stale"]
 _MOST_PROBLEMS = 5
+_COMMENT_LIMIT = 65536  # GitHub's, in characters
 
 
 def export(logs: Path, study: str, out: Path | None = None, link_base: str = "") -> Path:
@@ -38,13 +42,27 @@ def export(logs: Path, study: str, out: Path | None = None, link_base: str = "")
     if frame[~frame.stale].ratio.notna().any():
         image = f"{store.folder.name}-ratios.png"
         write_atomically(path.with_name(image), plots.ratios(frame).png())
-        if link_base:
-            image = quote(link_base.rstrip("/"), safe=":/%@") + "/" + image
-    write_atomically(path, _render(frame, store.manifest(), image, unreadable))
+        image = _link(link_base, image)
+    render = _renderer(frame, store.manifest(), image, unreadable)
+    text, full = render(full="", sources=True), path.with_name(f"{store.folder.name}-full.md")
+    if len(text) > _COMMENT_LIMIT:  # leave out the cases, and if that is not enough, the sources too
+        write_atomically(full, text)
+        link = _link(link_base, full.name)
+        text = render(full=link, sources=True)
+        text = text if len(text) <= _COMMENT_LIMIT else render(full=link, sources=False)
+    else:
+        full.unlink(missing_ok=True)
+    write_atomically(path, text)
     return path
 
 
-def _render(frame: pd.DataFrame, manifest: dict[str, Any], image: str, unreadable: list[str]) -> str:
+def _link(base: str, name: str) -> str:
+    return quote(base.rstrip("/"), safe=":/%@") + "/" + name if base else name
+
+
+def _renderer(
+    frame: pd.DataFrame, manifest: dict[str, Any], image: str, unreadable: list[str]
+) -> Callable[..., str]:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("workbench", "reporting"),
         trim_blocks=True,
@@ -55,7 +73,8 @@ def _render(frame: pd.DataFrame, manifest: dict[str, Any], image: str, unreadabl
     final = tables.latest(frame)
     ratios, gate = tables.current(final).ratio.dropna(), manifest.get("gate")
     grouped = final[final.group != ""]
-    return templates.get_template("report.md.j2").render(
+    return partial(
+        templates.get_template("report.md.j2").render,
         study=manifest["study"],
         final=final.iteration.unique(),
         gate=gate,
@@ -120,6 +139,7 @@ def _iterations(frame: pd.DataFrame, manifest: dict[str, Any]) -> list[dict[str,
             {
                 "name": name,
                 "note": notes.get(name, ""),
+                "looser": _ulps(ours.ulp.max()) if ours.looser.any() and ours.ulp.max() > 0 else "",
                 "table": markdown.table(header, rows),
                 "problems": _problems(tables.current(ours)),
                 **_change(previous_source, source),
@@ -159,6 +179,7 @@ def _problems(rows: pd.DataFrame) -> list[str]:
 
 
 def _platform(name: str, rows: pd.DataFrame, final: pd.DataFrame) -> dict[str, Any]:
+    accuracy = _accuracy(rows)
     if rows.operator.nunique() > 1:
         rows = rows.assign(case=rows.operator + ": " + rows.case)
     rows = rows[~rows.check_only | (rows.status != PASSED)]
@@ -183,11 +204,36 @@ def _platform(name: str, rows: pd.DataFrame, final: pd.DataFrame) -> dict[str, A
     published = (rows.origin == PUBLISHED).all()
     title = "Ratios as published, for those authors' kernels" if published else "Ratios by iteration"
     sections.append((title, markdown.table(["Case", *steps], body)))
+    sections.append(("Accuracy", accuracy))
     return {"name": name, "tables": [(title, table) for title, table in sections if table]}
 
 
 def _cell(row: Any) -> str:
-    return (figure(row.ratio, unit="x") or row.status) + " (stale)" * row.stale
+    error = f" ({_ulps(row.ulp)})" if row.looser and row.ulp > 0 else ""
+    return (figure(row.ratio, unit="x") or row.status) + error + " (stale)" * row.stale
+
+
+def _ulps(error: float) -> str:
+    return "special values wrong" if error == np.inf else f"{error:.7g} ULP"
+
+
+def _accuracy(rows: pd.DataFrame) -> str:
+    """The checker's figures, where either side made any error."""
+    checks = rows[rows.check_only & ~rows.stale]
+    body = [
+        [each.iteration, each.operator, each.dtype, each.accuracy["candidate"]["inputs"]]
+        + [_errors(each.accuracy.get(whose)) for whose in ("candidate", "baseline")]
+        for each in checks[(checks.ulp > 0) | (checks.torch_ulp > 0)].itertuples()
+        if "candidate" in each.accuracy
+    ]
+    return markdown.table(["Iteration", "Operator", "dtype", "Inputs", "Ours", "torch"], body)
+
+
+def _errors(figures: dict[str, Any] | None) -> str:
+    if not figures or not figures["misrounded"]:
+        return "exact" if figures else ""
+    special = f", {figures['special']} special values wrong" * bool(figures["special"])
+    return f"{_ulps(figures['worst_ulp'])}, {figures['misrounded']} misrounded{special}"
 
 
 def _case(row: Any) -> list[str]:

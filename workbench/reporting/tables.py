@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.records.format import FAILED, MEASURED, NOT_RUN, PASSED, WRONG
+from workbench.records.frame import worst_error
 
 SUMMARY_FIGURES = ["minimum", "geometric mean", "total", "worst over floor"]
 
@@ -62,6 +63,7 @@ def just_run(results: Sequence[dict[str, Any]], several_operators: bool) -> pd.D
             "operator": result["operator"] if several_operators else None,
             "case": result["case"]["name"],
             "status": result["status"],
+            "ulp": worst_error(result, "candidate"),
             "ratio": result.get("ratio"),
             **dict(zip(("low", "high"), result.get("interval", (None, None)), strict=True)),
             "verdict": result.get("verdict"),

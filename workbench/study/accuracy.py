@@ -1,154 +1,156 @@
 """The verdict on one elementwise function in one dtype: its error in ULPs, and its faults of launching."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+import pandas as pd
 import torch
 
-from workbench.backend.interpreter import running_on
-from workbench.checking import exact, inputs, launches, ulp
+from workbench.backend.device import resolve
+from workbench.checking import answers, exact, launches
+from workbench.checking.answers import Answers
+from workbench.checking.exhaustive import Screen, applies
 from workbench.errors import BadInput
-from workbench.records.format import FAILED, PASSED, WRONG
-from workbench.study.operator import Operator
-from workbench.study.trial import explain
+from workbench.kernels.elementwise.promotion import dtype_name
+from workbench.records.format import PASSED, WRONG
+from workbench.reporting import error_plot
+from workbench.reporting.plots import Plot
+from workbench.study import failure
+from workbench.study.case import parse_dtype
+from workbench.study.operator import Operator, Tolerance, as_operator
+from workbench.study.sweep import swept
 
-_USUAL_DTYPES = (
-    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
-    *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
-)
+_MOST_LISTED = 32
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """status: "passed", "wrong", "failed" or "not run".
+
+    errors: the first `input` with the ULPs of `ours` and of the `reference`. After an exhaustive
+        check, a row stands for the worst of 65,536 neighbours.
+    """
+
     status: str
     detail: str
+    title: str = field(repr=False)
+    errors: pd.DataFrame = field(repr=False)
+    figures: dict[str, Any] = field(repr=False)
+    """What a record keeps of it."""
+
+    def plot(self) -> Plot:
+        """Error against input, beside the reference's."""
+        return error_plot.errors({self.title: self.errors})
 
 
-def default_dtypes(operator: Operator, device: torch.device) -> list[torch.dtype]:
-    """The floats that the reference takes, or if there are none, the integers."""
-    taken = [dtype for dtype in _USUAL_DTYPES if _sample_result(operator, dtype, device) is not None]
-    if not taken:
-        raise BadInput(f"{operator.name} is not an elementwise function of {operator.input_count()} tensors")
-    return [dtype for dtype in taken if dtype.is_floating_point] or taken
-
-
-def judge(
+def check(
     function: Callable[..., Any],
-    operator: Operator,
-    dtype: torch.dtype,
-    device: torch.device,
-    ulps: float | None,
+    reference: Callable[..., Any] | Operator,
+    dtype: torch.dtype | str,
+    *,
+    device: torch.device | str | None = None,
+    ulps: Tolerance = None,
+    exhaustive: bool = False,
+    other_layouts: bool = True,
 ) -> Verdict:
-    """Without `ulps`, an oracle allows no error, and a reference allows as much as it makes itself."""
-    if (sample := _sample_result(operator, dtype, device)) is None:
-        raise BadInput(f"{operator.name} is not an elementwise function of {dtype} tensors")
-    columns = inputs.sweep(dtype, operator.input_count())
-    if operator.hard_inputs and dtype.itemsize * len(columns) > 2:
-        columns = [torch.cat(pair) for pair in zip(columns, operator.hard_inputs(dtype), strict=True)]
-    if not operator.oracle and not dtype.is_floating_point and dtype != torch.bool:
-        # torch's CPU kernels raise or trap on a zero divisor, and on the minimum over -1.
-        safe = torch.stack([(x != 0) & (x != torch.iinfo(dtype).min) for x in columns]).all(0)
-        columns = [x[safe] for x in columns]
-    columns = [x.to(device) for x in columns]
-    wanted, own = _truth(operator, columns, sample)
-    excused = own if ulps is None else wanted
-    if ulps is None:
-        ulps = max(
-            float(ulp.distance(*pair).nan_to_num(posinf=0).max()) for pair in zip(own, wanted, strict=True)
-        )
-    worst = 0.0
+    """Judge an elementwise callable against a torch function or an Operator.
 
-    def call(*arguments: torch.Tensor) -> Any:
-        with running_on(device):
-            return function(*arguments)
+    ulps: the error allowed, in place of the operator's contract.
+    exhaustive: on a GPU, go on to all 2^32 inputs where there are that many.
+    other_layouts: whether to try awkward sizes and strides too.
+    """
+    operator, dtype, target = as_operator(reference), parse_dtype(dtype), resolve(device)
+    if exhaustive and target.type == "cpu":
+        raise BadInput("an exhaustive check needs a GPU: the interpreter would take hours")
+    trial = _Check(partial(failure.call, function, target), operator, dtype, target, ulps)
+    try:
+        fault = trial.sweep() or (trial.awkward() if other_layouts else None)
+        # A kernel that only errs in value goes on, so that the counts and the smallest input are final.
+        if exhaustive and applies(dtype, operator.input_count()) and fault == trial.ours.fault():
+            fault = trial.everything()
+        status, detail = (WRONG, fault) if fault else (PASSED, trial.summary())
+    except (failure.CandidateError, torch.OutOfMemoryError) as error:
+        status, detail = failure.status_of(error, function, target)
+    title = f"{operator.name}, {dtype_name(dtype)}"
+    return Verdict(status, detail, title, pd.DataFrame(trial.errors), trial.figures())
 
-    def wrong_values(got: Sequence[Any], picks: torch.Tensor) -> str | None:
-        nonlocal worst
-        if fault := exact.form_fault(got, [each[picks] for each in wanted]):
+
+class _Check:
+    def __init__(
+        self,
+        call: Callable[..., Any],
+        operator: Operator,
+        dtype: torch.dtype,
+        device: torch.device,
+        ulps: Tolerance,
+    ) -> None:
+        self._call, self._operator, self._dtype, self._device = call, operator, dtype, device
+        self._answers = swept(operator, dtype, device)
+        self._tally = partial(operator.tally, self._answers.wanted[0].dtype)
+        self._ulps = ulps
+        self.theirs = self._tally(math.inf)
+        self.errors: dict[str, Any] = {"input": self._answers.inputs[0].double().cpu()}
+        if self._answers.own is not None:
+            self.errors["reference"] = self.theirs.add(self._answers, self._answers.own).cpu()
+        self.ours = self._tally(self._ulps, self.theirs.worst)
+
+    def sweep(self) -> str | None:
+        got, fault = launches.run_fenced(self._call, self._answers.inputs)
+        if fault := fault or exact.form_fault(got, self._answers.wanted):
             return fault
-        picks = picks.flatten().to(device)
-        for output, right, theirs in zip(got, wanted, excused, strict=True):
-            ours = output.flatten()
-            errors = ulp.distance(ours, right[picks], operator.nan_sign)
-            worst = max(worst, float(errors.max()))
-            failing = (errors > ulps) & exact.differing(ours, theirs[picks], operator.nan_sign)
-            if failing.any():
-                at, given = _smallest([x[picks] for x in columns], failing)
-                count = f"{int(failing.sum())} of {len(ours)} inputs exceed {ulps:g} ULP"
-                values = f"got {_show(ours[at])}, wanted {_show(right[picks[at]])}"
-                return f"{count}. The smallest is {given}: {values}"
-        return None
+        self.errors["ours"] = self.ours.add(self._answers, got).cpu()
+        return self.ours.fault()
 
+    def awkward(self) -> str | None:
+        def judge(got: Sequence[Any], picks: torch.Tensor) -> str | None:
+            chosen, tally = self._answers.at(picks), self._tally(self._ulps, self.theirs.worst)
+            if fault := exact.form_fault(got, chosen.wanted):
+                return fault
+            tally.add(chosen, got)
+            return tally.fault()
+
+        return launches.fault(self._call, self._answers.inputs, judge)
+
+    def everything(self) -> str | None:
+        operator = self._operator
+        screen = Screen(operator.reference, operator.oracle, _closer_in_float64(operator, self._answers))
+        run = partial(screen.run, dtype=self._dtype, count=operator.input_count(), device=self._device)
+        theirs = self._tally(math.inf)
+        self.ours = self._tally(self._ulps, self.theirs.worst)
+        if self.ours.excuse_own:  # the limit is the reference's worst, which has to be known first
+            run(operator.reference, theirs, self._tally(math.inf))
+            self.ours, theirs = self._tally(self._ulps, theirs.worst), self._tally(math.inf)
+        self.errors, self.theirs = run(self._call, self.ours, theirs), theirs
+        return self.ours.fault()
+
+    def summary(self) -> str:
+        text = f"{self.ours.inputs} inputs, {self.ours.allowed:.10g} ULP allowed; {self.ours.summary()}"
+        if self.theirs.inputs:
+            text += f" (the reference: {self.theirs.summary()})"
+        return text
+
+    def figures(self) -> dict[str, Any]:
+        figures = {}
+        for name, tally, column in (("candidate", self.ours, "ours"), ("baseline", self.theirs, "reference")):
+            if tally.inputs:
+                figures[name] = tally.as_data()
+                if self._dtype.itemsize * len(self._answers.inputs) <= 2 and tally.misrounded <= _MOST_LISTED:
+                    # A whole sweep is in the order of its inputs' bits.
+                    figures[name]["misrounded_bits"] = self.errors[column].nonzero().flatten().tolist()
+        return figures
+
+
+def _closer_in_float64(operator: Operator, known: Answers) -> bool:
+    if known.own is None or not known.wanted[0].is_floating_point():
+        return False
     try:
-        got, fault = launches.run_fenced(call, columns)
-        fault = fault or wrong_values(got, torch.arange(len(columns[0])))
-        fault = fault or launches.fault(call, columns, wrong_values)
-    except Exception as error:
-        return Verdict(FAILED, explain(error))
-    if fault:
-        return Verdict(WRONG, fault)
-    return Verdict(PASSED, f"{len(columns[0])} inputs, worst error {worst:g} ULP, allowed {ulps:g}")
-
-
-def _smallest(columns: Sequence[torch.Tensor], failing: torch.Tensor) -> tuple[int, str]:
-    """The position of the failing input of least magnitude, and its text."""
-    positions = failing.nonzero().flatten()
-    sizes = [x[positions].double().abs().nan_to_num(torch.inf, torch.inf) for x in columns]
-    at = int(positions[torch.stack(sizes).sum(0).argmin()])
-    return at, ", ".join(_show(x[at]) for x in columns)
-
-
-def _sample_result(
-    operator: Operator, dtype: torch.dtype, device: torch.device
-) -> Sequence[torch.Tensor] | None:
-    if operator.dtypes is not None and dtype not in operator.dtypes:
-        return None
-    try:
-        results = exact.as_outputs(
-            operator.reference(*torch.ones(operator.input_count(), 3, dtype=dtype, device=device))
-        )
+        wide = answers.rounded(answers.in_float64(operator.reference, known.inputs), known.own)
     except (RuntimeError, TypeError):
-        return None
-    return results if all(isinstance(each, torch.Tensor) and each.shape == (3,) for each in results) else None
-
-
-def _truth(
-    operator: Operator, columns: Sequence[torch.Tensor], sample: Sequence[torch.Tensor]
-) -> tuple[Sequence[torch.Tensor], Sequence[torch.Tensor]]:
-    """The right results, and those that set the default tolerance: the reference's own, or the oracle's."""
-    if operator.oracle:
-        rows = zip(*(x.tolist() for x in columns), strict=True)
-        answers = zip(
-            *(exact.as_outputs(operator.oracle(sample[0].dtype, *row)) for row in rows), strict=True
-        )
-        wanted = [_tensor(values, like) for values, like in zip(answers, sample, strict=True)]
-        return wanted, wanted
-    own = exact.as_outputs(operator.reference(*columns))
-    if not columns[0].is_floating_point():
-        return own, own
-    precise = exact.as_outputs(operator.reference(*(x.double() for x in columns)))
-    wanted = [
-        ulp.round_once(theirs, each.dtype) if each.is_floating_point() else each
-        for theirs, each in zip(precise, own, strict=True)
+        return False
+    misses = [
+        int(exact.differing(each[0], known.wanted[0], operator.nan_sign).sum()) for each in (wide, known.own)
     ]
-    return wanted, own
-
-
-def _tensor(values: Sequence[Any], like: torch.Tensor) -> torch.Tensor:
-    if not like.is_floating_point():
-        return like.new_tensor(values)
-    precise = torch.tensor(values, dtype=torch.float64)
-    # Narrowing drops a NaN's sign, so it is put back on the bits.
-    size = exact.bits(precise.to(like.dtype))
-    size = size & torch.iinfo(size.dtype).max
-    return (
-        torch.where(precise.signbit(), size | torch.iinfo(size.dtype).min, size)
-        .view(like.dtype)
-        .to(like.device)
-    )
-
-
-def _show(element: torch.Tensor) -> str:
-    pattern = int(exact.bits(element)) % (1 << 8 * element.itemsize)
-    return f"{element.item()!r} (0x{pattern:0{2 * element.itemsize}X})"
+    return misses[0] <= misses[1]

@@ -1,17 +1,23 @@
 """What must be computed."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import torch
 
+from workbench.checking import mpfr
 from workbench.checking.exact import Oracle
+from workbench.checking.tally import Tally
 from workbench.errors import BadInput
 
+AS_REFERENCE = "reference"
+Tolerance = float | str | Mapping[torch.dtype, float | str] | None
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Operator:
     """A reference to be timed against, and optionally more to check with.
 
@@ -20,6 +26,9 @@ class Operator:
     inputs: how many tensors it takes, where the reference's signature does not say.
     nan_sign: whether the sign of a NaN result is part of the contract.
     dtypes: those that a case may have; by default any.
+    ulps: the error allowed: a number, "reference" for as much as the reference makes, or a dict of
+        these by the result's dtype. By default an oracle allows none.
+    domain: `domain(*inputs)` is true for the elements whose results are judged; by default all.
     """
 
     name: str
@@ -29,10 +38,26 @@ class Operator:
     inputs: int | None = None
     nan_sign: bool = False
     dtypes: tuple[torch.dtype, ...] | None = None
+    ulps: Tolerance = None
+    domain: Callable[..., torch.Tensor] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.reference):
             raise TypeError(f"the reference of {self.name!r} must be callable, not {self.reference!r}")
+        check_tolerance(self.ulps)
+
+    def oracle_for(self, dtype: torch.dtype) -> Oracle | None:
+        """For a result of this dtype. float64 has no wider reference, so MPFR stands in where it can."""
+        return self.oracle or (mpfr.equivalent(self.reference) if dtype == torch.float64 else None)
+
+    def tally(self, dtype: torch.dtype, ulps: Tolerance, reference_error: float = 0) -> Tally:
+        """An empty tally for a result of this dtype, which allows `ulps` or else what the contract does."""
+        check_tolerance(ulps)
+        limits = [each.get(dtype) if isinstance(each, Mapping) else each for each in (ulps, self.ulps)]
+        limit = next((each for each in limits if each is not None), 0 if self.oracle else AS_REFERENCE)
+        if isinstance(limit, str):
+            return Tally(reference_error, self.nan_sign, True, self.domain)
+        return Tally(limit, self.nan_sign, False, self.domain)
 
     def input_count(self) -> int:
         if self.inputs is not None:
@@ -47,3 +72,20 @@ class Operator:
         if count := sum(p.default is p.empty for p in positional):
             return count
         raise BadInput(f"cannot tell how many inputs {self.name!r} takes; pass Operator(..., inputs=N)")
+
+
+def as_operator(reference: Callable[..., Any] | Operator, name: str = "the reference") -> Operator:
+    """`name` is for a function that has none of its own, such as a lambda."""
+    if isinstance(reference, Operator):
+        return reference
+    own = getattr(reference, "__name__", "")
+    return Operator(own if own.isidentifier() else name, reference)
+
+
+def check_tolerance(ulps: Any) -> None:
+    by_dtype = isinstance(ulps, Mapping) and all(isinstance(key, torch.dtype) for key in ulps)
+    for each in ulps.values() if by_dtype else [ulps]:
+        if not (each in (None, AS_REFERENCE) or (isinstance(each, Real) and float(each) >= 0)):
+            raise BadInput(
+                f"ulps is a number from 0, {AS_REFERENCE!r}, or a dict of those by torch dtype, not {ulps!r}"
+            )

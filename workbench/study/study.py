@@ -16,6 +16,7 @@ import workbench
 from workbench.backend import environment
 from workbench.backend.device import platform_of, resolve
 from workbench.errors import BadInput
+from workbench.kernels.elementwise import Elementwise
 from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.profiling.timing import Timer
 from workbench.records import journal, published
@@ -24,9 +25,11 @@ from workbench.records.format import FAILED, MEASURED, PASSED, WRONG
 from workbench.records.frame import read_logs
 from workbench.records.store import Store
 from workbench.reporting import plots, tables
+from workbench.study.accuracy import check
 from workbench.study.case import Case, reduced
-from workbench.study.operator import Operator
+from workbench.study.operator import Operator, Tolerance, as_operator, check_tolerance
 from workbench.study.source import Source, source_of
+from workbench.study.sweep import sample_result
 from workbench.study.trial import Trial
 
 Function = Callable[..., Any]
@@ -40,6 +43,8 @@ class Study:
     device: "cpu", "cuda:N", or None for the GPU if there is one. The CPU checks but never times.
     only: the names of the iterations to run. Others are skipped, and keep their place and their logs.
     gate: a ratio below this on any case makes `workbench run` fail.
+    exhaustive: on a GPU, check all 2^32 inputs of the operators and dtypes that have that many.
+    other_layouts: whether to check on awkward sizes and strides besides those of the cases.
     """
 
     def __init__(
@@ -54,12 +59,15 @@ class Study:
         seed: int = 0,
         only: Sequence[str] = (),
         gate: float | None = None,
+        exhaustive: bool = False,
+        other_layouts: bool = True,
     ) -> None:
         self.name, self.device, self.logs = name, resolve(device), Path(logs)
         self._store = Store(self.logs, name)
         self._operators = _operators(name, reference)
         self._cases = self._by_operator(cases)
         self._timer, self._seed, self._gate = timer or Timer(), seed, gate
+        self._exhaustive, self._other_layouts = exhaustive, other_layouts
         self._only = [only] if isinstance(only, str) else list(only)
         self._platform = asdict(platform_of(self.device))
         self._declared: list[str] = []
@@ -72,12 +80,15 @@ class Study:
         *,
         note: str = "",
         cases: Iterable[Case] | None = None,
+        ulps: Tolerance = None,
     ) -> pd.DataFrame:
         """Check one attempt, time it if it is right, log it, and return a row for each case.
 
         In a study of several operators, `function` maps their names to callables. `cases` stands in
-        for the study's own. A wrong or failing attempt is logged as that and raises nothing.
+        for the study's own. `ulps` declares a looser contract than the operator's; the error is then
+        shown beside each ratio. A wrong or failing attempt is logged as that and raises nothing.
         """
+        check_tolerance(ulps)
         functions = self._by_name(function)
         chosen = self._cases if cases is None else self._by_operator(cases)
         sources = {operator: source_of(each) for operator, each in functions.items()}
@@ -93,7 +104,9 @@ class Study:
         else:
             try:
                 for operator, each in functions.items():
-                    self._try(self._operators[operator], each, sources[operator], chosen[operator], results)
+                    self._try(
+                        self._operators[operator], each, sources[operator], chosen[operator], ulps, results
+                    )
             finally:  # an interruption keeps what had finished
                 self._store.write(name, self._platform, results, {s.hash: s.text for s in sources.values()})
         problems = self._problems(results)
@@ -134,14 +147,15 @@ class Study:
         function: Function,
         source: Source,
         cases: Sequence[Case],
+        ulps: Tolerance,
         results: list[Any],
     ) -> None:
         on_gpu = self.device.type == "cuda"
-        trial = partial(Trial, operator, function, source.text, device=self.device)
         common = {
             "operator": operator.name,
             "origin": MEASURED,
             "source_hash": source.hash,
+            **({} if ulps is None else {"looser": True}),
             "environment": {
                 **environment.describe(self.device, self.logs),
                 "workbench": workbench.__version__,
@@ -149,24 +163,52 @@ class Study:
                 "date": datetime.now(UTC).isoformat(timespec="seconds"),
             },
         }
-        checks = []
-        for dtype in dict.fromkeys(case.dtype for case in cases if case.dtype is not None):
-            if operator.hard_inputs:
-                label = dtype_name(dtype)
-                build = partial(_moved, operator.hard_inputs(dtype), self.device)
-                data = {"name": f"{label} hard inputs", "dtype": label, "check_only": True}
-                checks.append({"case": data, **trial(build, False, judge_all=True).check(), **common})
+        dtypes = dict.fromkeys(case.dtype for case in cases if case.dtype is not None)
+        checks: dict[torch.dtype, Any] = {
+            d: each | common for d in dtypes if (each := self._check(operator, function, d, ulps))
+        }
         pending = []
         for case in cases if on_gpu else map(reduced, cases):
-            inputs = 0 if case.build else operator.input_count()
-            attempt = trial(partial(case.arguments, inputs, self.device, self._seed), case.out)
+            build = partial(
+                case.arguments, 0 if case.build else operator.input_count(), self.device, self._seed
+            )
+            known = checks.get(case.dtype, {}).get("accuracy", {}).get("baseline", {}).get("worst_ulp", 0)
+            attempt = Trial(operator, function, build, case.out, self.device, ulps, known)
             pending.append((attempt, {"case": case.as_data(), **attempt.check(), **common}))
 
-        results += checks
-        sound = all(each["status"] != WRONG for each in checks + [result for _, result in pending])
+        results += checks.values()
+        sound = all(
+            each["status"] != WRONG for each in [*checks.values(), *(result for _, result in pending)]
+        )
         for attempt, result in pending:
             timed = on_gpu and sound and result["status"] == PASSED
             results.append(result | attempt.time(self._timer) if timed else result)
+
+    def _check(
+        self, operator: Operator, function: Function, dtype: torch.dtype, ulps: Tolerance
+    ) -> dict[str, Any]:
+        """The checker's verdict in one dtype. Unless it is elementwise, an operator has only hard inputs."""
+        case = {"name": f"{dtype_name(dtype)} hard inputs", "dtype": dtype_name(dtype), "check_only": True}
+        if sample_result(operator, dtype, self.device) is not None:
+            verdict = check(
+                function,
+                operator,
+                dtype,
+                device=self.device,
+                ulps=ulps,
+                exhaustive=self._exhaustive and self.device.type == "cuda",
+                # There they are the engine's work, and each would cost a compile.
+                other_layouts=self._other_layouts and not isinstance(function, Elementwise),
+            )
+            reason = {} if verdict.status == PASSED else {"reason": verdict.detail}
+            return {"case": case, "status": verdict.status, **reason, "accuracy": verdict.figures}
+        if not operator.hard_inputs:
+            return {}
+        build = partial(_moved, operator.hard_inputs(dtype), self.device)
+        return {
+            "case": case,
+            **Trial(operator, function, build, False, self.device, ulps, judge_all=True).check(),
+        }
 
     def _problems(self, results: Sequence[dict[str, Any]]) -> list[str]:
         problems = []
@@ -229,9 +271,8 @@ def _operators(study: str, reference: Function | Operator | Sequence[Operator]) 
         raise TypeError(
             f"reference must be a function, an Operator or a list of Operators, not {reference!r}"
         )
-    name = getattr(reference, "__name__", "")
-    name = name if name.isidentifier() else study
-    return {name: Operator(name, reference)}
+    operator = as_operator(reference, study)
+    return {operator.name: operator}
 
 
 def _moved(tensors: Sequence[torch.Tensor], device: torch.device) -> list[torch.Tensor]:

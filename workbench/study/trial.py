@@ -1,115 +1,112 @@
 """One callable on one workload: is it right, and how long does it take?"""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
 import torch
-from triton.compiler import CompilationError
-from triton.runtime.errors import OutOfResources
 
 from workbench.backend import environment
-from workbench.backend.interpreter import running_on
-from workbench.checking import exact
+from workbench.checking import answers, exact, ulp
+from workbench.checking.answers import Answers, Tensors
+from workbench.checking.tally import Tally
 from workbench.kernels.elementwise import Elementwise
 from workbench.profiling import floor, statistics, timing
-from workbench.records.format import FAILED, NOT_RUN, PASSED, WRONG
-from workbench.study.operator import Operator
+from workbench.records.format import PASSED, WRONG
+from workbench.study import failure
+from workbench.study.operator import Operator, Tolerance
 
-_ORACLE_SAMPLE = 4096
+_ORACLE_BATCH = 2048
 _POISON = 0x55
 _COMPILE_TARGET = "sm_90"
-_INTERPRETER_LACKS = ("libdevice", "inline_asm_elementwise", "map_elementwise")
-
-
-class _CandidateError(Exception):
-    """The candidate raised, as opposed to the reference or the case, whose errors are the study's."""
 
 
 @dataclass(frozen=True)
 class Trial:
     operator: Operator
     function: Callable[..., Any]
-    source: str
     build: Callable[[], Sequence[Any]]
     """Makes the same arguments at every call."""
     out: bool
     device: torch.device
+    ulps: Tolerance = None
+    reference_error: float = 0.0
+    """The most that the reference is known to make on other inputs."""
     judge_all: bool = False
 
     def check(self) -> dict[str, Any]:
-        """The status, and the reason for any other than "passed"."""
+        """The status, the reason for any other than "passed", and the error if it came to values."""
         try:
-            fault = self._fault()
-        except torch.OutOfMemoryError as error:
-            return {"status": NOT_RUN, "reason": explain(error)}
-        except _CandidateError as wrapper:
-            return self._status_of(wrapper.__cause__ or wrapper)
-        return {"status": WRONG, "reason": fault} if fault else {"status": PASSED}
+            found = self._judge()
+        except (failure.CandidateError, torch.OutOfMemoryError) as error:
+            status, reason = failure.status_of(error, self.function, self.device)
+            return {"status": status, "reason": reason}
+        if isinstance(found, str):
+            return {"status": WRONG, "reason": found}
+        verdict = {"status": WRONG, "reason": fault} if (fault := found.fault()) else {"status": PASSED}
+        return verdict | {"accuracy": {"candidate": found.as_data()}}
 
-    def _fault(self) -> str | None:
+    def _judge(self) -> str | Tally:
         operator, on_cpu = self.operator, self.device.type == "cpu"
         inputs, theirs = self.build(), self.build()
-        # With an oracle, the CPU reference only gives the result's form: torch.lcm of the minimum can trap.
-        blind = on_cpu and operator.oracle is not None
+        # On the CPU, torch.lcm of the minimum can trap, so with an oracle it only gives the result's form.
+        blind = on_cpu and operator.oracle is not None and not any(map(_is_float, theirs))
         stand_ins = [torch.ones_like(x) if blind and isinstance(x, torch.Tensor) else x for x in theirs]
-        wanted = exact.as_outputs(operator.reference(*stand_ins))
-        outs = _poisoned(wanted)
+        own = exact.as_outputs(operator.reference(*stand_ins))
+        outs = _poisoned(own)
         if not self.out:
             outs.clear()  # freed, so the allocator offers the poisoned memory to the candidate
-        with self._guarded():
-            got = exact.as_outputs(self.function(*inputs, **_out_keyword(outs)))
+        got = exact.as_outputs(failure.call(self.function, self.device, *inputs, **_out_keyword(outs)))
         if on_cpu and isinstance(self.function, Elementwise):
-            with _blamed():
+            with failure.blamed():
                 self.function.compile_for(_COMPILE_TARGET, *inputs)
 
-        if fault := exact.form_fault(got, wanted):
+        if fault := exact.form_fault(got, own):
             return fault
         if outs and any(ours.data_ptr() != out.data_ptr() for ours, out in zip(got, outs, strict=True)):
             return "the result is not the tensor passed as out="
         if fault := exact.input_fault(inputs, theirs):
             return fault
-        if operator.oracle is None:
-            return exact.reference_fault(theirs, got, wanted, operator.nan_sign)
-        return exact.oracle_fault(
-            theirs, got, self._to_judge(got, wanted), operator.oracle, operator.nan_sign
-        )
 
-    def _to_judge(self, got: Sequence[torch.Tensor], wanted: Sequence[torch.Tensor]) -> torch.Tensor:
-        """Every element on which the reference disagrees, and a sample of the rest, in case both err."""
+        reference, tally = (operator.tally(own[0].dtype, each) for each in (math.inf, self.ulps))
+        for known, ours in self._batches(self.build(), got, own, blind):
+            if tally.excuse_own and known.own is not None:
+                reference.add(known, known.own)
+                tally.allowed = max(reference.worst, self.reference_error)
+            tally.add(known, ours)
+            if tally.failing:
+                break
+        return tally
+
+    def _batches(
+        self, inputs: Sequence[Any], got: Tensors, own: Tensors, blind: bool
+    ) -> Iterator[tuple[Answers, Tensors]]:
+        """Right results beside the candidate's: all of them, or as many as an oracle has time for."""
+        oracle = self.operator.oracle_for(own[0].dtype)
+        if oracle is None:
+            wanted = answers.from_reference(self.operator.reference, inputs, own)
+            yield Answers(self.build(), wanted, own), got
+            return
+        for positions in self._to_judge(got, own):
+            given, ours, theirs = (
+                answers.picked(each, got[0].shape, positions) for each in (inputs, got, own)
+            )
+            yield Answers(given, answers.from_oracle(oracle, given, got), None if blind else theirs), ours
+
+    def _to_judge(self, got: Tensors, own: Tensors) -> Iterator[torch.Tensor]:
+        """A sample in case both err, the furthest from the reference, and all that differ from it in kind."""
         count = got[0].numel()
-        if self.judge_all or self.device.type == "cpu" or count <= _ORACLE_SAMPLE:
-            return torch.arange(count)
-        sample = torch.randint(count, (_ORACLE_SAMPLE,), generator=torch.Generator().manual_seed(0))
-        disputed = [
-            exact.differing(a, b, self.operator.nan_sign).flatten() for a, b in zip(got, wanted, strict=True)
-        ]
-        return torch.cat([*(each.nonzero().flatten().cpu() for each in disputed), sample])
-
-    @contextmanager
-    def _guarded(self) -> Iterator[None]:
-        with _blamed(), running_on(self.device):
-            yield
-            if self.device.type == "cuda":
-                torch.cuda.synchronize()
-
-    def _status_of(self, error: BaseException) -> dict[str, Any]:
-        causes = list(_causes(error))
-        if self.device.type == "cpu" and not isinstance(error, CompilationError):
-            unsupported = any(isinstance(each, NotImplementedError) for each in causes)
-            for feature in _INTERPRETER_LACKS:
-                # The shipped primitives name inline assembly too, behind a test that the interpreter fails.
-                if feature in self.source and (unsupported or feature != "inline_asm_elementwise"):
-                    return {
-                        "status": NOT_RUN,
-                        "reason": f"the interpreter has no {feature}; this needs a GPU",
-                    }
-        cannot = any(
-            isinstance(each, NotImplementedError | OutOfResources | torch.OutOfMemoryError) for each in causes
-        )
-        return {"status": NOT_RUN if cannot else FAILED, "reason": explain(error)}
+        if self.judge_all or self.device.type == "cpu" or count <= 2 * _ORACLE_BATCH:
+            yield torch.arange(count)
+            return
+        sample = torch.randint(count, (_ORACLE_BATCH,), generator=torch.Generator().manual_seed(0))
+        for ours, theirs in zip(got, own, strict=True):
+            gaps = ulp.distance(ours, theirs, self.operator.nan_sign).flatten()
+            furthest = gaps.nan_to_num(posinf=0).topk(_ORACLE_BATCH)
+            yield torch.cat([furthest.indices[furthest.values > 0].cpu(), sample])
+            yield from filter(len, gaps.isinf().nonzero().flatten().split(_ORACLE_BATCH))
 
     def time(self, timer: timing.Timer) -> dict[str, Any]:
         """The timing fields of a record."""
@@ -152,12 +149,8 @@ class Trial:
         }
 
 
-@contextmanager
-def _blamed() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise _CandidateError from error
+def _is_float(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point()
 
 
 def _poisoned(results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -170,15 +163,3 @@ def _poisoned(results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 def _out_keyword(outs: Sequence[torch.Tensor]) -> dict[str, Any]:
     return {"out": outs[0] if len(outs) == 1 else tuple(outs)} if outs else {}
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__
-
-
-def explain(error: BaseException) -> str:
-    """The innermost cause. Triton wraps it once for every function on the way."""
-    *_, cause = _causes(error)
-    return f"{type(cause).__name__}: {cause}".strip()[-2000:]

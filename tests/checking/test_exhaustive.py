@@ -1,0 +1,80 @@
+import math
+from itertools import islice
+
+import gmpy2
+import pytest
+import torch
+
+import workbench as wb
+from workbench import catalog, ops
+from workbench.checking import exhaustive
+from workbench.checking.exact import bits
+from workbench.checking.tally import Tally
+
+CPU = torch.device("cpu")
+
+
+def screened(monkeypatch, function, reference, oracle, first):
+    """The screen's two tallies for 65,536 neighbouring float32."""
+    inputs = [(torch.arange(1 << 16, dtype=torch.int32) + first).view(torch.float32)]
+    monkeypatch.setattr(exhaustive, "chunks", lambda *_: [inputs])
+    tallies = Tally(0), Tally()
+    exhaustive.Screen(reference, oracle, True).run(function, *tallies, torch.float32, 1, CPU)
+    return tallies
+
+
+def test_the_chunks_count_through_both_inputs(monkeypatch):
+    monkeypatch.setattr(exhaustive, "CHUNK", 1 << 17)
+    [_, (a, b)] = islice(exhaustive.chunks(torch.int16, 2, CPU), 2)
+    assert a.tolist() == [-32766] * 65536 + [-32765] * 65536
+    assert b.view(torch.uint16).tolist() == [*range(65536)] * 2
+
+
+def test_the_oracle_settles_what_float64_rounds_twice(monkeypatch):
+    """x + 2^-24 + 2^-80 is just over a tie, and in float64 it is the tie."""
+
+    def oracle(dtype, x):
+        return wb.mpfr_oracle(gmpy2.add)(dtype, x, math.nextafter(2.0**-24, 1))
+
+    def upward(x):
+        return torch.nextafter(x, x + 1)
+
+    ours, theirs = screened(monkeypatch, upward, lambda x: x + 2.0**-24 + 2.0**-80, oracle, 0x3F800000)
+    assert (ours.misrounded, theirs.misrounded) == (0, 32768)
+
+
+def test_a_fault_of_the_screen_is_not_the_kernels(monkeypatch):
+    def reference(x):
+        return torch.where(x == 1.5, 7, x * 2)
+
+    ours, theirs = screened(monkeypatch, lambda x: x * 2, reference, lambda _, x: x * 2, 0x3FC00000)
+    assert (ours.fault(), theirs.misrounded) == (None, 1)
+
+
+@pytest.mark.gpu
+def test_one_wrong_input_among_all_float32_is_found():
+    def planted(x):
+        return torch.where(bits(x) == 0x41234567, ops.exp(x) * 1.000001, ops.exp(x))
+
+    operator = catalog.OPERATORS["exp"]
+    assert wb.check(planted, operator, "float32", other_layouts=False).status == "passed"
+    verdict = wb.check(planted, operator, "float32", exhaustive=True, other_layouts=False)
+    assert verdict.detail.startswith("1 of 4294967296 inputs exceed 1 ULP")
+    assert "(0x41234567)" in verdict.detail
+    assert verdict.errors.input[verdict.errors.ours > 1].tolist() == pytest.approx([10.2], abs=0.05)
+
+
+@pytest.mark.gpu
+def test_one_wrong_pair_among_all_float16_is_found_without_an_oracle():
+    def planted(a, b):
+        return torch.where((a == 3.5) & (b == 1234), a, a + b)
+
+    verdict = wb.check(planted, torch.add, "float16", exhaustive=True)
+    assert verdict.detail.startswith(
+        "1 of 4294967296 inputs exceed 0 ULP. The smallest is 3.5 (0x4300), 1234.0"
+    )
+
+
+def test_the_cpu_is_refused():
+    with pytest.raises(ValueError, match="needs a GPU"):
+        wb.check(ops.exp, torch.exp, "float32", device="cpu", exhaustive=True)

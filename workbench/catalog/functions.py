@@ -1,0 +1,71 @@
+"""Contracts and hard inputs for the logarithms, the exponentials and lgamma."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import cache
+
+import gmpy2
+import torch
+
+from workbench.checking.exact import bits
+from workbench.study.operator import Tolerance
+
+WITHIN_ONE: Tolerance = {torch.float16: 0, torch.bfloat16: 0, torch.float32: 1, torch.float64: 1}
+LGAMMA: Tolerance = {torch.float16: 0, torch.bfloat16: 0, torch.float32: 3, torch.float64: 3}
+
+
+def exp10(x: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
+    """torch has no exp10."""
+    return torch.pow(10, x, out=out)
+
+
+def _around(centres: Iterable[float], dtype: torch.dtype) -> list[torch.Tensor]:
+    """The nearest floats to each centre, and others at every scale of distance."""
+    if not dtype.is_floating_point:
+        return [torch.tensor([0, 1], dtype=dtype)]
+    patterns = bits(torch.tensor(list(centres), dtype=torch.float64).to(dtype))
+    scales = [1 << n for n in range(2, -round(math.log2(torch.finfo(dtype).eps)), dtype.itemsize // 2)]
+    steps = torch.tensor([0, 1, 2, 3, *scales], dtype=patterns.dtype)
+    return [(patterns[:, None] + torch.cat([steps, -steps[1:]])).flatten().view(dtype)]
+
+
+def hard_for_logarithms(dtype: torch.dtype) -> list[torch.Tensor]:
+    """Where the result is small or exact, and where the reduction changes exponent."""
+    return _around([1, 0.5, 2, 45 / 64, 45 / 32, math.e, *(10.0**n for n in range(1, 23))], dtype)
+
+
+def hard_for_powers(base: float) -> Callable[[torch.dtype], list[torch.Tensor]]:
+    """The edges of overflow and of the subnormals, exact results, and ties of the reduction."""
+
+    def inputs(dtype: torch.dtype) -> list[torch.Tensor]:
+        info = torch.finfo(dtype if dtype.is_floating_point else torch.float32)
+        least = math.log2(info.tiny) + math.log2(info.eps)
+        exponents = [math.log2(info.max), math.log2(info.tiny), least, least - 1, least + 10, 0.5, -0.5, 1.5]
+        return _around([*(each / math.log2(base) for each in exponents), *range(1, 23)], dtype)
+
+    return inputs
+
+
+@cache
+def lgamma_roots() -> list[float]:
+    """The negative roots as far as float64 can come near them: one each side of a pole, from -3 down."""
+
+    def root(pole: int, side: int) -> float:
+        near, far = gmpy2.mpfr(pole), gmpy2.mpfr(pole + side / 2)
+        for _ in range(80):
+            middle = (near + far) / 2
+            near, far = (middle, far) if gmpy2.lgamma(middle)[0] > 0 else (near, middle)
+        return float(near)
+
+    with gmpy2.context(precision=100):
+        return [root(-2, -1), *(root(-n, side) for n in range(3, 19) for side in (1, -1))]
+
+
+def hard_for_lgamma(dtype: torch.dtype) -> list[torch.Tensor]:
+    """Roots, poles, the seams between formulas, and the edge of overflow."""
+    largest = torch.finfo(dtype if dtype.is_floating_point else torch.float32).max
+    overflow = largest / math.log(largest)
+    for _ in range(10):
+        overflow = largest / (math.log(overflow) - 1)
+    seams = [0.5, 1, 2, 3, -0.5, -7.5, -15.5, -31.5, -16 - 2.0**-12, -(2.0**23), -(2.0**52), overflow]
+    return _around([*lgamma_roots(), *range(-33, 0), *seams], dtype)

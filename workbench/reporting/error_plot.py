@@ -1,0 +1,58 @@
+"""Error in ULPs against input."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter
+
+from workbench.reporting.plots import COLOURS, Plot, plain
+
+_LOOKS = {"reference": (COLOURS[1], 34), "ours": (COLOURS[0], 7)}
+_CELL = 0.04
+
+
+def errors(panels: Mapping[str, pd.DataFrame]) -> Plot:
+    """A panel for each title. A frame has `input`, and the ULPs of `ours` and of the `reference`."""
+    figure = Plot(figsize=(9, 0.7 + 3.2 * len(panels)), layout="constrained")
+    for axes, (title, frame) in zip(
+        figure.subplots(len(panels), squeeze=False)[:, 0], panels.items(), strict=True
+    ):
+        _panel(axes, frame[np.isfinite(frame.input)])
+        axes.set_title(plain(title), fontsize=10)
+    return figure
+
+
+def _spread(x: np.ndarray) -> np.ndarray:
+    """Each sign by its exponent, drawn out near 1: one axis then holds both 1e-300 and the roots near 2."""
+    exponent = np.log2(np.maximum(abs(x), 2.0**-1074))
+    return np.sign(x) * (np.arcsinh(exponent / 2) + np.arcsinh(1100 / 2))
+
+
+def _panel(axes: Axes, frame: pd.DataFrame) -> None:
+    cells = np.round(_spread(frame.input.to_numpy()) / _CELL) * _CELL
+    drawn = [name for name in _LOOKS if name in frame]
+    top = max([2.0, *(frame[name][np.isfinite(frame[name])].max() for name in drawn)])
+    for name in drawn:
+        colour, size = _LOOKS[name]
+        # The worst in each cell of the axis: a lone bad input must not hide among its neighbours.
+        special = np.unique(cells[np.isinf(frame[name])])
+        worst = frame[name].replace(np.inf, np.nan).groupby(cells).max()
+        axes.scatter(worst.index, worst, size, colour, lw=0, label=name)
+        if len(special):
+            label = f"{name}: wrong zero, sign, infinity or NaN"
+            axes.scatter(special, [top * 2] * len(special), size + 20, colour, marker="x", label=label)
+    sizes = np.array([1e-9, 0.1, 1, 10, 1e9])
+    ticks = np.array([*-sizes[::-1], 0, *sizes])
+    ticks = ticks[(ticks >= frame.input.min()) & (ticks <= frame.input.max())]
+    axes.set_xticks(_spread(ticks), [f"{each:g}" for each in ticks], fontsize=8)
+    axes.set_yscale("symlog", linthresh=5, linscale=max(1, np.log10(top) / 2))
+    axes.set_yticks([*range(5), *(10.0**n for n in range(1, 20, 1 + int(np.log10(top)) // 6))], minor=False)
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.set(ylim=(-0.4, top * (3 if top > 5 else 2.4)), xlabel="first input", ylabel="error, ULP")
+    axes.grid(color="0.92")
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right"]].set_visible(False)
+    if drawn:
+        axes.legend(frameon=False, fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=4)

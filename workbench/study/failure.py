@@ -1,0 +1,59 @@
+"""What it means when a candidate raises: it failed, or this machine cannot run it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from triton.compiler import CompilationError
+from triton.runtime.errors import OutOfResources
+
+from workbench.backend.interpreter import running_on
+from workbench.records.format import FAILED, NOT_RUN
+from workbench.study.source import source_of
+
+_INTERPRETER_LACKS = ("libdevice", "inline_asm_elementwise")
+
+
+class CandidateError(Exception):
+    """The candidate raised, as opposed to the reference or the case, whose errors are the study's."""
+
+
+@contextmanager
+def blamed() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise CandidateError from error
+
+
+def call(function: Any, device: torch.device, *inputs: Any, **out: Any) -> Any:
+    """Call a candidate and wait for it, so that whatever goes wrong in it is a CandidateError."""
+    with blamed(), running_on(device):
+        result = function(*inputs, **out)
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+    return result
+
+
+def status_of(error: BaseException, function: Any, device: torch.device) -> tuple[str, str]:
+    """The status, and its reason."""
+    causes = list(_causes(error))
+    if device.type == "cpu" and not any(isinstance(each, CompilationError) for each in causes[:2]):
+        unsupported = any(isinstance(each, NotImplementedError) for each in causes)
+        source = source_of(function).text
+        for feature in _INTERPRETER_LACKS:
+            # The shipped primitives name inline assembly too, behind a test that the interpreter fails.
+            if feature in source and (unsupported or feature == "libdevice"):
+                return NOT_RUN, f"the interpreter has no {feature}; this needs a GPU"
+    cannot = any(
+        isinstance(each, NotImplementedError | OutOfResources | torch.OutOfMemoryError) for each in causes
+    )
+    # The innermost cause. Triton wraps it once for every function on the way.
+    return NOT_RUN if cannot else FAILED, f"{type(causes[-1]).__name__}: {causes[-1]}".strip()[-2000:]
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__

@@ -1,0 +1,66 @@
+"""The inputs on which an elementwise operator is always judged in one dtype, with their right results."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+
+from workbench.checking import answers, exact, inputs
+from workbench.checking.answers import Answers
+from workbench.errors import BadInput
+from workbench.study.operator import Operator
+
+_USUAL_DTYPES = (
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+)
+
+
+def default_dtypes(operator: Operator, device: torch.device) -> list[torch.dtype]:
+    """The floats that the reference takes, or if there are none, the integers."""
+    taken = [dtype for dtype in _USUAL_DTYPES if sample_result(operator, dtype, device) is not None]
+    if not taken:
+        raise BadInput(f"{operator.name} is not an elementwise function of {operator.input_count()} tensors")
+    return [dtype for dtype in taken if dtype.is_floating_point] or taken
+
+
+def sample_result(
+    operator: Operator, dtype: torch.dtype, device: torch.device
+) -> Sequence[torch.Tensor] | None:
+    """The reference's outputs for three elements, or None unless it is elementwise in this dtype."""
+    if operator.dtypes is not None and dtype not in operator.dtypes:
+        return None
+    probes = [(torch.tensor([5, 1, 2]) + i).to(device, dtype) for i in range(operator.input_count())]
+    try:
+        together = exact.as_outputs(operator.reference(*(x.clone() for x in probes)))
+        apart = [
+            exact.as_outputs(operator.reference(*(x[i : i + 1].clone() for x in probes))) for i in range(3)
+        ]
+        joined = [torch.cat(parts) for parts in zip(*apart, strict=True)]
+        torch.testing.assert_close(together, joined, equal_nan=True)
+    except (AssertionError, IndexError, RuntimeError, TypeError, ValueError):
+        return None
+    return together if all(each.shape == (3,) for each in together) else None
+
+
+@lru_cache(maxsize=64)  # the oracle takes seconds, and every iteration of a study asks the same
+def swept(operator: Operator, dtype: torch.dtype, device: torch.device) -> Answers:
+    if (sample := sample_result(operator, dtype, device)) is None:
+        raise BadInput(f"{operator.name} is not an elementwise function of {dtype} tensors")
+    columns = inputs.sweep(dtype, operator.input_count())
+    if operator.hard_inputs and dtype.itemsize * len(columns) > 2:
+        hard = torch.broadcast_tensors(*operator.hard_inputs(dtype))
+        columns = [torch.cat([x, more.flatten()]) for x, more in zip(columns, hard, strict=True)]
+    oracle = operator.oracle_for(sample[0].dtype)
+    integers = not dtype.is_floating_point and dtype != torch.bool
+    if integers and not oracle:
+        # torch's CPU kernels raise or trap on a zero divisor, and on the minimum over -1.
+        safe = torch.stack([(x != 0) & (x != torch.iinfo(dtype).min) for x in columns]).all(0)
+        columns = [x[safe] for x in columns]
+    columns = [x.to(device) for x in columns]
+    if oracle and integers and device.type == "cpu":
+        return Answers(columns, answers.from_oracle(oracle, columns, sample), None)
+    own = exact.as_outputs(operator.reference(*(x.clone() for x in columns)))
+    if oracle:
+        return Answers(columns, answers.from_oracle(oracle, columns, sample), own)
+    return Answers(columns, answers.from_reference(operator.reference, columns, own), own)
