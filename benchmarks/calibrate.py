@@ -24,7 +24,8 @@ def false_alarms(trials: int = 100) -> None:
 
 def host_costs(elements: int = 1024) -> None:
     print(f"Host cost of a call on {elements} elements, in microseconds: ours, torch's, ours over torch's")
-    for name, operator in catalog.OPERATORS.items():
+    for name in ("lcm", "gcd", "rad2deg", "copysign", "nextafter", "log", "lgamma", "div"):
+        operator = catalog.OPERATORS[name]
         case = wb.Case("int32" if name in ("lcm", "gcd") else "float32", elements)
         inputs = case.arguments(operator.input_count(), "cuda")
         for options in ({}, {"out": torch.empty_like(inputs[0])}):

@@ -11,7 +11,7 @@ from workbench import catalog, ops
 def test_torchs_own_samples(device):
     finished = python("-m", "tests.test_opinfo", device.type)
     assert finished.returncode == 0, finished.stderr[-3000:]
-    assert set(finished.stdout.splitlines()[-1].split()) == set(ops.__all__) - {"exp10", "override"}
+    assert set(finished.stdout.splitlines()[-1].split()) == set(ops.__all__) - {"exp10", "override", "remquo"}
 
 
 def compare_samples(device):
@@ -25,8 +25,11 @@ def compare_samples(device):
             ]
             for dtype in dtypes if device == "cpu" else dtypes[-2:]:  # on a GPU each layout compiles
                 for sample in info.sample_inputs(device, dtype):
-                    got, wanted = (f(sample.input, *sample.args) for f in (getattr(ops, info.name), info.op))
-                    if catalog.OPERATORS[info.name].ulps is None:
+                    got, wanted = (
+                        f(sample.input, *sample.args, **sample.kwargs)
+                        for f in (getattr(ops, info.name), info.op)
+                    )
+                    if catalog.OPERATORS[info.name].ulps is None and info.name != "div":
                         assert_same(got, wanted)
                     else:  # the contract is tested against MPFR; this is about promotion and shape
                         torch.testing.assert_close(got, wanted, equal_nan=True)

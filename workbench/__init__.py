@@ -19,13 +19,14 @@ _HOMES = {
     "find_fixups": "workbench.study.fixup_search",
     "Fixups": "workbench.kernels.fixups",
     "fix_up": "workbench.kernels.fixups",
+    "interpreting": "workbench.backend.interpreter",
     "read_logs": "workbench.records.frame",
 }
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("ops", "catalog"):
+    if name in ("ops", "catalog", "language"):
         return import_module(f"workbench.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'workbench' has no attribute {name!r}")
@@ -33,4 +34,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "catalog", "ops"]
+    return [*__all__, "catalog", "language", "ops"]

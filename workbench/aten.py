@@ -52,14 +52,16 @@ def _tensor_overloads(name: str) -> Iterator[tuple[Any, bool]]:
         yield getattr(packet, "Tensor" if "Tensor" in available else "default"), in_place
         if "out" in available:
             yield packet.out, in_place
+        for with_mode in {"Tensor_mode", "out_mode"}.intersection(available):
+            yield getattr(packet, with_mode), in_place
 
 
 def _kernel(function: Callable[..., Any], original: Any, in_place: bool) -> Callable[..., Any]:
-    def kernel(keyset: Any, *inputs: Any, **out: Any) -> Any:
+    def kernel(keyset: Any, *inputs: Any, **options: Any) -> Any:
         try:
             with torch.no_grad():  # autograd has already recorded torch's operator, further up
-                return function(*inputs, out=inputs[0] if in_place else out.get("out"))
+                return function(*inputs, **{"out": inputs[0] if in_place else None, **options})
         except TypeError:  # a dtype that we do not take, refused before anything is written
-            return original.call_boxed(keyset, *inputs, **out)
+            return original.call_boxed(keyset, *inputs, **options)
 
     return kernel

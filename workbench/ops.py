@@ -6,16 +6,19 @@ import torch
 from torch import Tensor
 
 from workbench import aten
-from workbench.kernels import exponentials, logarithms
+from workbench.kernels import division, exponentials, logarithms
 from workbench.kernels.copysign import copysign as _copysign
 from workbench.kernels.gcd import gcd as _gcd
 from workbench.kernels.lcm import lcm as _lcm
 from workbench.kernels.lgamma.tabled import lgamma as _lgamma
 from workbench.kernels.nextafter import nextafter as _nextafter
 from workbench.kernels.rad2deg import rad2deg as _rad2deg
+from workbench.kernels.remquo import remquo as _remquo
+from workbench.kernels.rounded_division import floor_div, trunc_div
 
 __all__ = [
     "copysign",
+    "div",
     "exp",
     "exp2",
     "exp10",
@@ -28,6 +31,8 @@ __all__ = [
     "nextafter",
     "override",
     "rad2deg",
+    "reciprocal",
+    "remquo",
 ]
 
 
@@ -91,6 +96,44 @@ def lgamma(x: Tensor, out: Tensor | None = None) -> Tensor:
     return _lgamma(x, out=out)
 
 
+def div(
+    a: Tensor | float,
+    b: Tensor | float,
+    rounding_mode: str | None = None,
+    precision: str = "high",
+    out: Tensor | None = None,
+) -> Tensor:
+    """`a / b`: IEEE 754's result, or with precision="fast" the hardware's approximation.
+
+    With rounding_mode "trunc" or "floor" it is an integer, whatever the precision. Integers divided by
+    zero give 0, and the minimum divided by -1 gives the minimum.
+    """
+    fast = _is_fast(precision)
+    if rounding_mode is None:
+        return (division.fast_div if fast else division.div)(a, b, out=out)
+    if rounding_mode not in ("trunc", "floor"):
+        raise ValueError(f"rounding_mode must be None, 'trunc' or 'floor', not {rounding_mode!r}")
+    return (trunc_div if rounding_mode == "trunc" else floor_div)(a, b, out=out)
+
+
+def reciprocal(x: Tensor, precision: str = "high", out: Tensor | None = None) -> Tensor:
+    """`1 / x`: IEEE 754's result, or with precision="fast" the hardware's approximation."""
+    return (division.fast_reciprocal if _is_fast(precision) else division.reciprocal)(x, out=out)
+
+
+def _is_fast(precision: str) -> bool:
+    if precision not in ("high", "fast"):
+        raise ValueError(f"precision must be 'high' or 'fast', not {precision!r}")
+    return precision == "fast"
+
+
+def remquo(
+    x: Tensor | float, y: Tensor | float, out: tuple[Tensor, Tensor] | None = None
+) -> tuple[Tensor, Tensor]:
+    """C's remainder `x - n * y` for the nearest integer n, and n's sign and low 31 bits as int32."""
+    return _remquo(x, y, out=out)
+
+
 def override() -> AbstractContextManager[None]:
     """Inside this block, torch's own versions of these operators run our kernels on GPU tensors.
 
@@ -98,5 +141,5 @@ def override() -> AbstractContextManager[None]:
     """
     if not torch.cuda.is_available():
         return nullcontext()
-    in_torch = (lcm, gcd, copysign, nextafter, rad2deg, log, log2, log10, exp, exp2, lgamma)
+    in_torch = (lcm, gcd, copysign, nextafter, rad2deg, log, log2, log10, exp, exp2, lgamma, div, reciprocal)
     return aten.routed({each.__name__: each for each in in_torch}, "CUDA")

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
-from tests.support import FLOATS, INTEGERS, random_bits
+from tests.support import FLOATS, assert_same, random_bits
 from workbench import catalog
-from workbench.catalog import floats, integers
+from workbench.catalog import division, floats, integers
 from workbench.checking import answers, ulp
 
 
@@ -18,20 +18,30 @@ from workbench.checking import answers, ulp
     [
         (name, dtype)
         for name in catalog.OPERATORS
-        for dtype in (INTEGERS if name in ("lcm", "gcd") else FLOATS)
+        for dtype in catalog.OPERATORS[name].dtypes or FLOATS
+        if name != "remquo"
     ],
 )
 def test_oracles_agree_with_torch_where_torch_is_sound(name, dtype):
     operator = catalog.OPERATORS[name]
     inputs = list(random_bits(dtype, operator.input_count(), 3000))
     if not dtype.is_floating_point:
-        inputs = [each.clamp(min=torch.iinfo(dtype).min + 1) for each in inputs]
+        inputs = [each.clamp(min=torch.iinfo(dtype).min + 1) | ("div" in name) for each in inputs]
     theirs = operator.reference(*inputs)
     errors = ulp.distance(theirs, *answers.from_oracle(operator.oracle, inputs, [theirs]))
     if operator.ulps is None:
         assert errors.max() == 0
     else:  # torch rounds twice, and its lgamma cancels and overflows early
         assert (errors > 1).sum() <= (10 if name == "lgamma" else 0)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[2:])
+def test_the_baseline_for_remquo_is_right_on_its_cases(dtype):
+    x, y = torch.rand(3000, dtype=dtype) * 1e6 - 5e5, torch.rand(3000, dtype=dtype) + 0.5
+    x[:100], y[:100] = torch.arange(-50, 50), -2
+    got = division.torch_remquo(x, y)
+    for pair in zip(got, answers.from_oracle(division.remquo, [x, y], got), strict=True):
+        assert_same(*pair)
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False))

@@ -6,11 +6,11 @@ import torch
 from tests.support import FLOATS, ROOT, assert_same, random_bits
 from workbench import catalog, ops
 from workbench.checking import answers, ulp
-from workbench.checking.exact import bits, differing
+from workbench.checking.exact import as_outputs, bits, differing
 
 NAMES = ["rad2deg", "copysign", "nextafter"]
 with (ROOT / "tests/data/reported_faults.csv").open() as file:
-    REPORTED = [row for row in csv.DictReader(file) if row["op"] in catalog.OPERATORS]
+    REPORTED = list(csv.DictReader(file))
 
 
 def parse(text, dtype):
@@ -27,7 +27,11 @@ def test_faults_reported_against_other_libraries(row, device):
     if row["option"] == "scalar y":
         inputs[1] = float(row["y"])
     allowed = int(row["option"].removeprefix("ulp ")) if row["option"].startswith("ulp") else 0
-    assert ulp.distance(getattr(ops, row["op"])(*inputs).cpu(), parse(row["expected"], dtype)) <= allowed
+    mode = {"rounding_mode": row["option"]} if row["option"] in ("trunc", "floor") else {}
+    results = as_outputs(getattr(ops, row["op"])(*inputs, **mode))
+    for got, text, kind in zip(results, row["expected"].split(), (dtype, torch.int32), strict=False):
+        assert got.dtype == kind
+        assert ulp.distance(got.cpu(), parse(text, kind)) <= allowed
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -9,6 +9,7 @@ import torch
 import workbench as wb
 from tests.support import FLOATS, INTEGERS
 from workbench.kernels.copysign import copysign
+from workbench.kernels.division import div, fast_div
 from workbench.kernels.exponentials import exp
 from workbench.kernels.gcd import gcd
 from workbench.kernels.lcm import lcm
@@ -16,10 +17,14 @@ from workbench.kernels.lgamma.tabled import lgamma
 from workbench.kernels.logarithms import log10
 from workbench.kernels.nextafter import nextafter
 from workbench.kernels.rad2deg import rad2deg
+from workbench.kernels.remquo import remquo
+from workbench.kernels.rounded_division import floor_div
 
 KERNELS = [
     *product([lcm, gcd], INTEGERS),
     *product([rad2deg, copysign, nextafter, log10, exp, lgamma], FLOATS),
+    *product([div, fast_div, floor_div, remquo], FLOATS[1:]),
+    *product([floor_div], INTEGERS),
 ]
 
 
@@ -49,7 +54,7 @@ LAYOUTS = ["dense", "odd length", "offset", "mixed", "outer", "row", "odd row", 
 
 def compiled(kernel, target, dtype):
     return kernel.compile_for(
-        target, *[empty(4096, dtype=dtype)] * (2 if kernel in (lcm, gcd, copysign, nextafter) else 1)
+        target, *[empty(4096, dtype=dtype)] * (1 if kernel in (rad2deg, log10, exp, lgamma) else 2)
     )
 
 

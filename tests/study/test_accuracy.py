@@ -1,5 +1,6 @@
 """Planted faults are each caught, and sound kernels pass."""
 
+import math
 from functools import partial
 from itertools import count
 
@@ -12,6 +13,7 @@ from click.testing import CliRunner
 
 import workbench as wb
 from workbench import catalog, ops
+from workbench.checking.ulp import round_once
 from workbench.cli import main
 from workbench.study import sweep
 
@@ -63,6 +65,8 @@ def copysign_by_comparison(a, b):
         (lambda x: (1 + x).log(), "log1p", torch.float32, "The smallest is -0.0"),
         (lambda a, b: torch.where(a > b, a, b), "maximum", torch.float32, "exceed 0 ULP"),
         (lambda a, b: ops.lcm(a.float().long(), b).int(), "lcm", torch.int32, "exceed 0 ULP"),
+        (lambda x: torch.where(x > 0, 1, -1).int(), "sign", torch.int32, "The smallest is 0 (0x00000000)"),
+        (lambda a, b: torch.where(b == 0, 0, a + b), "add", torch.int16, ", 0 (0x0000): got 0"),
         (torch.gcd, "gcd", torch.int8, "-128 (0x80)"),
     ],
 )
@@ -112,6 +116,46 @@ def test_a_reference_that_depends_on_the_format_is_not_widened(dtype):
     assert check(torch.nextafter).status == "passed"
 
 
+def test_a_references_large_errors_excuse_only_results_of_that_size():
+    def cancels_near_zero(x):
+        return (x + 1) - 1
+
+    check = partial(wb.check, reference=cancels_near_zero, dtype="float16", device=CPU, other_layouts=False)
+    assert check(lambda x: torch.where(x.abs() < 2.0**-14, x * 0.5 + x * 0.25, x) + 0.0).status == "passed"
+    assert "The smallest is -0.5 " in check(lambda x: torch.where(x == -0.5, x * 1.01, x) + 0.0).detail
+
+
+def test_an_output_laid_out_before_the_inputs_were_copied():
+    def launch(a, b):
+        out = torch.empty_like(a)
+        out.as_strided((a.numel(),), (1,)).copy_((a + b).flatten())
+        return out
+
+    assert "all inputs transposed" in judge(launch, "add").detail
+
+
+def test_a_formula_is_rounded_once():
+    operator = wb.Operator("sigmoid", torch.sigmoid, wb.mpfr_oracle(lambda x: 1 / (1 + gmpy2.exp(-x))))
+    verdict = wb.check(lambda x: round_once(x.double().sigmoid(), x.dtype), operator, "float16", device=CPU)
+    assert verdict.status == "passed", verdict.detail
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"domain": lambda x: x > math.inf}, "holds none of the inputs"),
+        ({"domain": lambda x: x}, "must return a bool tensor"),
+        ({"dtypes": [torch.float16]}, "takes only torch.float16"),
+        ({"dtypes": ["float32"]}, "must be torch dtypes"),
+        ({"oracle": gmpy2.sin}, "pass mpfr_oracle"),
+        ({"hard_inputs": lambda _: [torch.ones(1)] * 2}, "tensor for each input"),
+    ],
+)
+def test_a_bad_operator_is_named(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        wb.check(torch.sin, wb.Operator("sin", torch.sin, **options), "float32", device=CPU)
+
+
 def test_only_the_domain_is_judged():
     operator = wb.Operator("log", torch.log, domain=lambda x: x > 0)
     verdict = wb.check(lambda x: ops.log(x.abs()), operator, "float16", device=CPU)
@@ -137,6 +181,10 @@ def launcher(fault):
     runs = count()
 
     def launch(x):
+        if fault == "overruns zeros":
+            out = torch.zeros_like(x)
+            absolute[(triton.cdiv(x.numel(), 1024),)](x, out, x.numel(), False)
+            return out
         assert fault != "refuses strides" or x.is_contiguous()
         source = x if fault == "ignores strides" else x.contiguous()
         out = source if fault == "in place" else torch.empty(x.shape, dtype=x.dtype, device=x.device)
@@ -157,6 +205,7 @@ def launcher(fault):
         ("ignores strides", "wrong: last input transposed"),
         ("no mask", "wrong: it wrote outside a tensor"),
         ("rounds the grid down", "left unwritten"),
+        ("overruns zeros", "wrong: it wrote outside a tensor"),
         ("races", "differ between runs"),
         ("in place", "wrong: input 0 was changed"),
         ("widens", "dtype is torch.float64"),
@@ -180,7 +229,7 @@ def test_faults_of_launching(fault, message, device):
         ("right --op neg", 2, "no operator 'neg'"),
         ("right --against torch.gen", 2, "no torch.gen"),
         ("right --against torch.sum", 2, "not an elementwise function"),
-        ("right --op lcm --dtype float32", 2, "not an elementwise function of torch.float32"),
+        ("right --op lcm --dtype float32", 2, "lcm takes only torch.uint8"),
         ("missing --op lcm", 2, "defines no 'missing'"),
     ],
 )

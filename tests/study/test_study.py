@@ -90,7 +90,7 @@ def test_what_the_interpreter_lacks_is_not_run(make, device):
     [
         (lambda a, b: larger(a, b).long(), "dtype is torch.int64"),
         (lambda a, b: larger(a, b)[1:], "shape is"),
-        (lambda a, b: None, "returned NoneType"),
+        (lambda a, b: "done", "returned str"),
         (lambda a, b: larger(a, b, out=a), "input 0 was changed"),
     ],
 )
@@ -143,6 +143,47 @@ def test_a_reference_that_is_not_elementwise_has_only_its_cases(make):
     study = make(cases=[wb.Case("float32", (4, 50), name="c")], reference=lambda x: x.softmax(-1))
     rows = study.iterate("x", lambda x: x.double().softmax(-1).float())
     assert rows[["case", "status"]].values.tolist() == [["c", "passed"]]
+
+
+def test_a_sum_in_another_order_passes_and_a_short_one_does_not(make):
+    study = make(cases=[wb.Case("float32", (64, 100))], reference=lambda x: x.sum(-1))
+    assert study.iterate("reversed", lambda x: x.flip(-1).sum(-1)).status[0] == "passed"
+    assert study.iterate("short", lambda x: x[:, 1:].sum(-1)).status[0] == "wrong"
+
+
+def test_a_built_case_brings_its_dtype_to_the_checker(make):
+    study = make(cases=[wb.Case(name="c", build=lambda _: torch.randn(2, 64).unbind())], reference=torch.mul)
+    assert study.iterate("x", lambda a, b: (a * b).nan_to_num()).status.tolist() == ["wrong", "passed"]
+
+
+def test_an_in_place_kernel_works_on_copies_that_share_memory_alike(make, device):
+    state = torch.arange(24.0, device=device).view(4, 3, 2)
+    before = state.clone()
+
+    def reference(position, velocity):
+        assert position.dtype == torch.float64 or velocity.data_ptr() - position.data_ptr() == 4
+        position += velocity
+
+    def also_stops(position, velocity):
+        position += velocity
+        velocity.zero_()
+
+    cases = [wb.Case(name="c", build=lambda _: state.unbind(2))]
+    study = make(device, cases, reference)
+    attempts = (reference, also_stops, lambda position, velocity: None)
+    assert [study.iterate(str(i), each).status[0] for i, each in enumerate(attempts)] == [
+        "passed",
+        "wrong",
+        "wrong",
+    ]
+    assert torch.equal(state, before)
+
+
+def test_an_input_may_be_a_number(make, device):
+    cases = [wb.Case("float32", 9000, values=each) for each in ("normal/number:3", "number:3/normal")]
+    assert [case.arguments(2, "cpu")[1 - i] for i, case in enumerate(cases)] == [3, 3]
+    study = make(device, cases, catalog.OPERATORS["div"], other_layouts=False)
+    assert set(study.iterate("x", ops.div).status) == {"passed"}
 
 
 def test_the_oracle_overrules_torch_and_hard_inputs_catch_what_samples_miss(make, device):

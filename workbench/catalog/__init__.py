@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import gmpy2
 import torch
 
 from workbench import ops
-from workbench.catalog import floats, functions, integers
+from workbench.catalog import division, floats, functions, integers
 from workbench.checking.mpfr import mpfr_oracle
 from workbench.errors import BadInput
 from workbench.kernels.gcd import INTEGERS
@@ -42,7 +43,32 @@ OPERATORS = {
         _function("exp2", torch.exp2, functions.hard_for_powers(2)),
         _function("exp10", functions.exp10, functions.hard_for_powers(10)),
         _function("lgamma", torch.lgamma, functions.hard_for_lgamma, functions.LGAMMA),
+        Operator("div", torch.div, division.div, division.hard_pairs, dtypes=FLOATS),
+        Operator("reciprocal", torch.reciprocal, division.reciprocal, floats.hard_values, dtypes=FLOATS),
+        *(
+            Operator(
+                f"{mode}_div",
+                partial(torch.div, rounding_mode=mode),
+                division.rounded(mode),
+                inputs=2,
+                dtypes=INTEGERS,
+            )
+            for mode in ("trunc", "floor")
+        ),
+        Operator("remquo", division.torch_remquo, division.remquo, division.hard_pairs, dtypes=FLOATS),
     )
+}
+OPERATORS |= {
+    f"fast_{name}": replace(
+        OPERATORS[name], name=f"fast_{name}", ulps=ulps, domain=division.within_fast_range
+    )
+    for name, ulps in (("div", 2), ("reciprocal", 1))
+}
+_WITH_OPTIONS = {
+    "trunc_div": partial(ops.div, rounding_mode="trunc"),
+    "floor_div": partial(ops.div, rounding_mode="floor"),
+    "fast_div": partial(ops.div, precision="fast"),
+    "fast_reciprocal": partial(ops.reciprocal, precision="fast"),
 }
 
 _DATA = Path(__file__).with_name("data")
@@ -59,7 +85,7 @@ def table(name: str) -> Path:
 def load(name: str) -> tuple[Operator, Any]:
     """An operator and its kernel: a built-in one by name, or FILE.py:NAME to match `torch.NAME`."""
     if name in OPERATORS:
-        return OPERATORS[name], getattr(ops, name)
+        return OPERATORS[name], _WITH_OPTIONS.get(name) or getattr(ops, name)
     if ":" not in name:
         raise BadInput(f"no operator {name!r}; give FILE.py:NAME, or one of {', '.join(OPERATORS)}")
     kernel = load_function(name)

@@ -13,6 +13,14 @@ from workbench.checking.answers import picked
 _GUARD_BYTES = 1 << 18
 _SIZES = (1, 17, 1023, 4099)
 _ALLOCATORS = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty)
+_FILLERS = (
+    torch.zeros,
+    torch.zeros_like,
+    torch.Tensor.new_zeros,
+    torch.full,
+    torch.full_like,
+    torch.ones_like,
+)
 
 View = Callable[[torch.Tensor], torch.Tensor]
 Judge = Callable[[Sequence[Any], torch.Tensor], str | None]
@@ -20,7 +28,7 @@ Judge = Callable[[Sequence[Any], torch.Tensor], str | None]
 
 
 class Fenced(TorchFunctionMode):
-    """Fills each uninitialised tensor made inside it with one byte, and puts more of that on both sides."""
+    """Puts one byte on both sides of each tensor made inside it, and in it too if it is uninitialised."""
 
     def __init__(self, poison: int) -> None:
         self._poison = poison
@@ -28,12 +36,18 @@ class Fenced(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         made = function(*args, **(kwargs or {}))
-        if function not in _ALLOCATORS or made.is_meta or not made.numel():
+        if (
+            function not in (*_ALLOCATORS, *_FILLERS)
+            or made.is_meta
+            or not made.numel()
+            or made.requires_grad
+        ):
             return made
         size = made.untyped_storage().nbytes() + 2 * _GUARD_BYTES
         self._buffers.append(torch.full((size,), self._poison, dtype=torch.uint8, device=made.device))
         storage = self._buffers[-1].untyped_storage()
-        return made.set_(storage, _GUARD_BYTES // made.itemsize, made.shape, made.stride())
+        fenced = made.new_empty(0).set_(storage, _GUARD_BYTES // made.itemsize, made.shape, made.stride())
+        return fenced.copy_(made) if function in _FILLERS else fenced
 
     def overrun(self) -> bool:
         fences = (part for each in self._buffers for part in (each[:_GUARD_BYTES], each[-_GUARD_BYTES:]))
@@ -93,5 +107,7 @@ def _arrangements(count: int) -> Iterator[tuple[str, tuple[int, ...], list[View]
         yield f"length {size}", (size,), [same] * count
     yield "shape (3, 5, 7)", (3, 5, 7), [same] * count
     yield "last input transposed", (33, 65), [*[same] * (count - 1), transposed]
+    if count > 1:
+        yield "all inputs transposed", (33, 65), [transposed] * count
     yield "every second element", (515,), [lambda x: x.repeat_interleave(2)[::2]] * count
     yield "padded rows", (9, 70), [lambda x: torch.cat([x, x[:, :31]], 1)[:, :70]] * count

@@ -1,8 +1,9 @@
 """Oracles from MPFR, which rounds the exact value once, straight to the dtype."""
 
+import inspect
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import gmpy2
@@ -15,6 +16,8 @@ _ALIKE = (
     "acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp exp2 expm1 hypot "
     "lgamma log log10 log1p log2 sin sinh sqrt tan tanh"
 )
+# Enough for a formula to add 1 to the smallest float64, and take it off again.
+_FORMULA_BITS = 1280
 
 
 @cache
@@ -28,8 +31,16 @@ def _format(dtype: torch.dtype) -> Any:
     )
 
 
+def _rounded_last(formula: Callable[..., Any], *numbers: Any) -> Any:
+    with gmpy2.context(precision=_FORMULA_BITS):
+        precise = gmpy2.mpfr(formula(*numbers))
+    return +precise
+
+
 def mpfr_oracle(function: Callable[..., Any]) -> Oracle:
-    """The oracle for one operation of gmpy2, such as `gmpy2.sin`. A formula of several rounds at each."""
+    """The oracle for an operation of gmpy2 such as `gmpy2.sin`, or for a formula made of them."""
+    if not inspect.isbuiltin(function):
+        function = partial(_rounded_last, function)
 
     def oracle(dtype: torch.dtype, *numbers: float) -> float:
         exact = [gmpy2.mpfr(each, 64) for each in numbers]

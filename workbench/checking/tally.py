@@ -9,16 +9,18 @@ from typing import Any
 import torch
 
 from workbench.checking import exact, ulp
+from workbench.checking.allowance import Allowance
 from workbench.checking.answers import Answers, Tensors, picked
+from workbench.errors import BadInput
 
 
 @dataclass
 class Tally:
-    allowed: float = math.inf
+    allowed: float | Allowance = math.inf
     nan_sign: bool = False
-    excuse_own: bool = False
-    """Whether a result that equals the reference's own always passes."""
     domain: Callable[..., torch.Tensor] | None = None
+    teaches: Allowance | None = None
+    """For the tally of a reference, the allowance that its errors set."""
 
     inputs: int = 0
     misrounded: int = 0
@@ -34,34 +36,48 @@ class Tally:
         for i, (ours, wanted) in enumerate(zip(got, answers.wanted, strict=True)):
             errors = ulp.distance(ours, wanted, self.nan_sign)
             if self.domain:
-                errors = torch.where(self.domain(*answers.inputs), errors, 0)
-            failing = errors > self.allowed
-            if self.excuse_own and answers.own is not None:
-                failing &= exact.differing(ours, answers.own[i], self.nan_sign)
+                errors = torch.where(self._judged(answers), errors, 0)
+            if not isinstance(self.allowed, Allowance):
+                failing = errors > self.allowed
+            else:
+                failing = self.allowed.exceeded(ours, wanted, errors)
+                if answers.own is not None:  # the reference's own result always passes
+                    failing &= exact.differing(ours, answers.own[i], self.nan_sign)
             found.append((errors, failing))
         return found
 
     def add(self, answers: Answers, got: Tensors) -> torch.Tensor:
         """Count a batch in. Returns the errors of its first output."""
-        judged = self.domain(*answers.inputs).broadcast_to(got[0].shape) if self.domain else None
-        self.inputs += got[0].numel() if judged is None else int(judged.count_nonzero())
+        self.inputs += int(self._judged(answers).count_nonzero()) if self.domain else got[0].numel()
         found = self.errors(answers, got)
-        for (errors, failing), ours, wanted in zip(found, got, answers.wanted, strict=True):
+        for i, ((errors, failing), ours, wanted) in enumerate(zip(found, got, answers.wanted, strict=True)):
             if misrounded := int(errors.count_nonzero()):
                 self.misrounded += misrounded
                 self.special += int(errors.isinf().count_nonzero())
                 self.worst = max(self.worst, float(errors.nan_to_num(posinf=0).max()))
+                if self.teaches:
+                    self.teaches.learn(ours, wanted, errors)
                 if count := int(failing.count_nonzero()):
                     self.failing += count
-                    example = _example(answers, ours, wanted, errors, failing)
+                    size, text = _example(answers, ours, wanted, errors, failing)
+                    example = size, text + f" in output {i}" * (len(got) > 1)
                     self._smallest = min(example, self._smallest or example)
         return found[0][0]
+
+    def _judged(self, answers: Answers) -> torch.Tensor:
+        inside = self.domain(*answers.inputs) if self.domain else None
+        if not isinstance(inside, torch.Tensor) or inside.dtype != torch.bool:
+            raise BadInput("an operator's domain must return a bool tensor")
+        return inside.broadcast_to(answers.wanted[0].shape)
+
+    def limit(self) -> str:
+        return str(self.allowed) if isinstance(self.allowed, Allowance) else f"{self.allowed:.10g} ULP"
 
     def fault(self) -> str | None:
         if self._smallest is None:
             return None
-        limit = f"{self.allowed:.10g} ULP"
-        return f"{self.failing} of {self.inputs} inputs exceed {limit}. The smallest is {self._smallest[1]}"
+        _, example = self._smallest
+        return f"{self.failing} of {self.inputs} inputs exceed {self.limit()}. The smallest is {example}"
 
     def summary(self) -> str:
         special = f" and {self.special} wrong zeros, signs, infinities or NaNs" * bool(self.special)

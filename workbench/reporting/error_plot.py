@@ -41,9 +41,11 @@ def _panel(axes: Axes, frame: pd.DataFrame) -> None:
         worst = frame[name].replace(np.inf, np.nan).groupby(cells).max()
         axes.scatter(worst.index, worst, size, colour, lw=0, label=name)
         if len(special):
-            label = f"{name}: wrong zero, sign, infinity or NaN"
+            label = f"{name}: wrong zero, sign, infinity or NaN (off the scale)"
             axes.scatter(special, [top * 2] * len(special), size + 20, colour, marker="x", label=label)
     sizes = np.array([1e-9, 0.1, 1, 10, 1e9])
+    if (frame.input == frame.input.round()).all():
+        sizes = sizes[sizes >= 1]
     ticks = np.array([*-sizes[::-1], 0, *sizes])
     ticks = ticks[(ticks >= frame.input.min()) & (ticks <= frame.input.max())]
     axes.set_xticks(_spread(ticks), [f"{each:g}" for each in ticks], fontsize=8)

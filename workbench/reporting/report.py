@@ -214,7 +214,7 @@ def _cell(row: Any) -> str:
 
 
 def _ulps(error: float) -> str:
-    return "special values wrong" if error == np.inf else f"{error:.7g} ULP"
+    return "special values wrong" if error == np.inf else f"{error:,.0f} ULP"
 
 
 def _accuracy(rows: pd.DataFrame) -> str:

@@ -1,8 +1,7 @@
 """The verdict on one elementwise function in one dtype: its error in ULPs, and its faults of launching."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -72,6 +71,10 @@ def check(
         if exhaustive and applies(dtype, operator.input_count()) and fault == trial.ours.fault():
             fault = trial.everything()
         status, detail = (WRONG, fault) if fault else (PASSED, trial.summary())
+        if trial.ours.failing and dtype == torch.float64 and not operator.oracle_for(dtype):
+            detail += (
+                ". In float64 that is only the reference's own result: allow some ULPs, or give an oracle"
+            )
     except (failure.CandidateError, torch.OutOfMemoryError) as error:
         status, detail = failure.status_of(error, function, target)
     title = f"{operator.name}, {dtype_name(dtype)}"
@@ -89,24 +92,24 @@ class _Check:
     ) -> None:
         self._call, self._operator, self._dtype, self._device = call, operator, dtype, device
         self._answers = swept(operator, dtype, device)
-        self._tally = partial(operator.tally, self._answers.wanted[0].dtype)
-        self._ulps = ulps
-        self.theirs = self._tally(math.inf)
+        self._tallies = partial(operator.tallies, self._answers.wanted[0].dtype, ulps)
+        self.ours, self.theirs = self._tallies()
         self.errors: dict[str, Any] = {"input": self._answers.inputs[0].double().cpu()}
         if self._answers.own is not None:
             self.errors["reference"] = self.theirs.add(self._answers, self._answers.own).cpu()
-        self.ours = self._tally(self._ulps, self.theirs.worst)
 
     def sweep(self) -> str | None:
         got, fault = launches.run_fenced(self._call, self._answers.inputs)
         if fault := fault or exact.form_fault(got, self._answers.wanted):
             return fault
         self.errors["ours"] = self.ours.add(self._answers, got).cpu()
+        if not self.ours.inputs:
+            raise BadInput(f"the domain of {self._operator.name} holds none of the inputs that are tried")
         return self.ours.fault()
 
     def awkward(self) -> str | None:
         def judge(got: Sequence[Any], picks: torch.Tensor) -> str | None:
-            chosen, tally = self._answers.at(picks), self._tally(self._ulps, self.theirs.worst)
+            chosen, tally = self._answers.at(picks), replace(self._tallies()[0], allowed=self.ours.allowed)
             if fault := exact.form_fault(got, chosen.wanted):
                 return fault
             tally.add(chosen, got)
@@ -118,16 +121,15 @@ class _Check:
         operator = self._operator
         screen = Screen(operator.reference, operator.oracle, _closer_in_float64(operator, self._answers))
         run = partial(screen.run, dtype=self._dtype, count=operator.input_count(), device=self._device)
-        theirs = self._tally(math.inf)
-        self.ours = self._tally(self._ulps, self.theirs.worst)
-        if self.ours.excuse_own:  # the limit is the reference's worst, which has to be known first
-            run(operator.reference, theirs, self._tally(math.inf))
-            self.ours, theirs = self._tally(self._ulps, theirs.worst), self._tally(math.inf)
-        self.errors, self.theirs = run(self._call, self.ours, theirs), theirs
+        self.ours, self.theirs = self._tallies()
+        if self.theirs.teaches:  # the reference's errors set the limit, and have to be known first
+            run(operator.reference, self.theirs, replace(self.theirs, teaches=None))
+            self.theirs = replace(self._tallies()[1], teaches=None)
+        self.errors = run(self._call, self.ours, self.theirs)
         return self.ours.fault()
 
     def summary(self) -> str:
-        text = f"{self.ours.inputs} inputs, {self.ours.allowed:.10g} ULP allowed; {self.ours.summary()}"
+        text = f"{self.ours.inputs} inputs, {self.ours.limit()} allowed; {self.ours.summary()}"
         if self.theirs.inputs:
             text += f" (the reference: {self.theirs.summary()})"
         return text

@@ -11,6 +11,7 @@ import torch
 from workbench.errors import BadInput
 from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.study import values as ranges
+from workbench.study.copies import private_copies
 
 # Each layout, and the number of dimensions that it needs.
 LAYOUTS = {
@@ -33,11 +34,13 @@ class Case:
     """A workload.
 
     values: `normal`, `full` or `uniform:LOW:HIGH`, or one for each input with `/` between them.
+        `number:VALUE` makes an input a Python number.
         The default is `normal` for floats and `full` for integers.
     out: whether to pass `out=`, laid out like the result.
     operator: in a study of several operators, the one that it is for. By default it is for all.
     group: a label under which the report also sums up.
     build: instead of dtype and shape, `build(device)` returns the arguments. It needs a name.
+        Only copies of them are used, so an in-place kernel leaves the originals alone.
     """
 
     dtype: Any = None
@@ -57,7 +60,10 @@ class Case:
             return
         dtype, shape = parse_dtype(self.dtype), _shape(self.shape)
         values = self.values or ("normal" if dtype.is_floating_point else "full")
-        for each in values.split("/"):
+        drawn = [each for each in values.split("/") if ranges.number_in(each, dtype) is None]
+        if not drawn:
+            raise BadInput(f"values {values!r} leave no input to be a tensor")
+        for each in drawn:
             ranges.bounds(each, dtype)
         if self.layout not in LAYOUTS:
             raise BadInput(f"unknown layout {self.layout!r}; choose from {', '.join(LAYOUTS)}")
@@ -77,7 +83,7 @@ class Case:
             with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
                 torch.manual_seed(seed)
                 built = self.build(device)
-            return (built,) if isinstance(built, torch.Tensor) else tuple(built)
+            return private_copies((built,) if isinstance(built, torch.Tensor) else tuple(built))
         values = self.values.split("/")
         if len(values) not in (1, inputs):
             raise BadInput(f"case {self.name!r} gives {len(values)} value ranges for {inputs} inputs")
@@ -86,7 +92,10 @@ class Case:
         generator = torch.Generator(device).manual_seed(seed)
         return tuple(self._input(i, values[i % len(values)], generator) for i in range(inputs))
 
-    def _input(self, position: int, values: str, generator: torch.Generator) -> torch.Tensor:
+    def _input(self, position: int, values: str, generator: torch.Generator) -> torch.Tensor | float:
+        if (number := ranges.number_in(values, self.dtype)) is not None:
+            return number
+
         def draw(*shape: int) -> torch.Tensor:
             return ranges.draw(values, self.dtype, shape, generator)
 

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import triton
 
 from workbench.backend.device import resolve
 from workbench.backend.interpreter import running_on
 from workbench.checking import exact
 from workbench.errors import BadInput
+from workbench.kernels.elementwise import elementwise
 from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.kernels.fixups import Fixups
 from workbench.study.case import parse_dtype
@@ -30,6 +32,8 @@ def find_fixups(
     operator, dtype, target = as_operator(reference), parse_dtype(dtype), resolve(device)
     if dtype not in (torch.float16, torch.bfloat16) or operator.input_count() != 1:
         raise BadInput("fix-ups are for functions of one float16 or bfloat16 input")
+    if isinstance(function, triton.JITFunction):
+        function = elementwise(function)
     known = swept(operator, dtype, target)
     with running_on(target):
         got = exact.as_outputs(function(known.inputs[0].clone()))

@@ -1,6 +1,7 @@
 """What must be computed."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 from workbench.checking import mpfr
+from workbench.checking.allowance import Allowance
 from workbench.checking.exact import Oracle
 from workbench.checking.tally import Tally
 from workbench.errors import BadInput
@@ -45,19 +47,29 @@ class Operator:
         if not callable(self.reference):
             raise TypeError(f"the reference of {self.name!r} must be callable, not {self.reference!r}")
         check_tolerance(self.ulps)
+        if self.dtypes is not None and not all(isinstance(each, torch.dtype) for each in self.dtypes):
+            raise TypeError(f"dtypes must be torch dtypes, such as [torch.float32], not {self.dtypes!r}")
+        if inspect.isbuiltin(self.oracle):
+            raise TypeError("an oracle takes the dtype first; for one of gmpy2's, pass mpfr_oracle(function)")
 
     def oracle_for(self, dtype: torch.dtype) -> Oracle | None:
         """For a result of this dtype. float64 has no wider reference, so MPFR stands in where it can."""
         return self.oracle or (mpfr.equivalent(self.reference) if dtype == torch.float64 else None)
 
-    def tally(self, dtype: torch.dtype, ulps: Tolerance, reference_error: float = 0) -> Tally:
-        """An empty tally for a result of this dtype, which allows `ulps` or else what the contract does."""
+    def tallies(self, dtype: torch.dtype, ulps: Tolerance, elementwise: bool = True) -> tuple[Tally, Tally]:
+        """Empty tallies for a candidate and for the reference, whose results have this dtype.
+
+        The first allows `ulps`, or else what the contract does. Where that is the reference's own error,
+        it learns it from the second.
+        """
         check_tolerance(ulps)
         limits = [each.get(dtype) if isinstance(each, Mapping) else each for each in (ulps, self.ulps)]
         limit = next((each for each in limits if each is not None), 0 if self.oracle else AS_REFERENCE)
-        if isinstance(limit, str):
-            return Tally(reference_error, self.nan_sign, True, self.domain)
-        return Tally(limit, self.nan_sign, False, self.domain)
+        allowed = Allowance(elementwise) if isinstance(limit, str) else limit
+        teaches = allowed if isinstance(allowed, Allowance) else None
+        return Tally(allowed, self.nan_sign, self.domain), Tally(
+            math.inf, self.nan_sign, self.domain, teaches
+        )
 
     def input_count(self) -> int:
         if self.inputs is not None:
@@ -78,6 +90,10 @@ def as_operator(reference: Callable[..., Any] | Operator, name: str = "the refer
     """`name` is for a function that has none of its own, such as a lambda."""
     if isinstance(reference, Operator):
         return reference
+    if not callable(reference):
+        raise TypeError(
+            f"reference must be a function or an Operator such as catalog.OPERATORS['exp'], not {reference!r}"
+        )
     own = getattr(reference, "__name__", "")
     return Operator(own if own.isidentifier() else name, reference)
 

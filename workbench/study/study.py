@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
@@ -26,10 +27,10 @@ from workbench.records.frame import read_logs
 from workbench.records.store import Store
 from workbench.reporting import plots, tables
 from workbench.study.accuracy import check
-from workbench.study.case import Case, reduced
+from workbench.study.case import Case, parse_dtype, reduced
 from workbench.study.operator import Operator, Tolerance, as_operator, check_tolerance
 from workbench.study.source import Source, source_of
-from workbench.study.sweep import sample_result
+from workbench.study.sweep import sample_result, swept
 from workbench.study.trial import Trial
 
 Function = Callable[..., Any]
@@ -163,26 +164,35 @@ class Study:
                 "date": datetime.now(UTC).isoformat(timespec="seconds"),
             },
         }
-        dtypes = dict.fromkeys(case.dtype for case in cases if case.dtype is not None)
-        checks: dict[torch.dtype, Any] = {
-            d: each | common for d in dtypes if (each := self._check(operator, function, d, ulps))
-        }
+        chosen = list(cases if on_gpu else map(reduced, cases))
+        dtypes = [case.dtype or self._built_dtype(operator, case) for case in chosen]
+        checks = [self._check(operator, function, each, ulps) for each in dict.fromkeys(dtypes) if each]
+        checks = [each | common for each in checks if each]
         pending = []
-        for case in cases if on_gpu else map(reduced, cases):
-            build = partial(
-                case.arguments, 0 if case.build else operator.input_count(), self.device, self._seed
-            )
-            known = checks.get(case.dtype, {}).get("accuracy", {}).get("baseline", {}).get("worst_ulp", 0)
+        for case, dtype in zip(chosen, dtypes, strict=True):
+            inputs = 0 if case.build else operator.input_count()
+            build = partial(case.arguments, inputs, self.device, self._seed)
+            elementwise = dtype and sample_result(operator, dtype, self.device) is not None
+            known = swept(operator, dtype, self.device) if elementwise else None
             attempt = Trial(operator, function, build, case.out, self.device, ulps, known)
             pending.append((attempt, {"case": case.as_data(), **attempt.check(), **common}))
 
-        results += checks.values()
-        sound = all(
-            each["status"] != WRONG for each in [*checks.values(), *(result for _, result in pending)]
-        )
+        results += checks
+        sound = all(each["status"] != WRONG for each in [*checks, *(result for _, result in pending)])
         for attempt, result in pending:
             timed = on_gpu and sound and result["status"] == PASSED
             results.append(result | attempt.time(self._timer) if timed else result)
+
+    def _built_dtype(self, operator: Operator, case: Case) -> torch.dtype | None:
+        """That of a case's own arguments, if they are the operator's inputs and all have the same."""
+        arguments = case.arguments(0, self.device, self._seed)
+        dtypes = {each.dtype if isinstance(each, torch.Tensor) else None for each in arguments}
+        with suppress(
+            BadInput
+        ):  # a reference of unknown arity, or a dtype that the checker has no inputs for
+            if len(dtypes) == 1 and len(arguments) == operator.input_count():
+                return parse_dtype(dtypes.pop())
+        return None
 
     def _check(
         self, operator: Operator, function: Function, dtype: torch.dtype, ulps: Tolerance

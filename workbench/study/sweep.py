@@ -32,7 +32,10 @@ def sample_result(
         return None
     probes = [(torch.tensor([5, 1, 2]) + i).to(device, dtype) for i in range(operator.input_count())]
     try:
-        together = exact.as_outputs(operator.reference(*(x.clone() for x in probes)))
+        given = [x.clone() for x in probes]
+        together = exact.as_outputs(operator.reference(*given))
+        if exact.input_fault(given, probes):  # it works in place
+            return None
         apart = [
             exact.as_outputs(operator.reference(*(x[i : i + 1].clone() for x in probes))) for i in range(3)
         ]
@@ -43,19 +46,35 @@ def sample_result(
     return together if all(each.shape == (3,) for each in together) else None
 
 
+def _defined(operator: Operator, columns: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Where an integer reference neither divides by zero, nor can trap on a wide minimum over -1."""
+    dtype, safe = columns[0].dtype, torch.ones(len(columns[0]), dtype=torch.bool)
+    for position, x in enumerate(columns):
+        try:
+            operator.reference(*(torch.tensor([i != position]).to(dtype) for i in range(len(columns))))
+        except RuntimeError:
+            safe &= x != 0
+        if dtype.is_signed and dtype.itemsize >= 4:
+            safe &= x != torch.iinfo(dtype).min
+    return safe
+
+
 @lru_cache(maxsize=64)  # the oracle takes seconds, and every iteration of a study asks the same
 def swept(operator: Operator, dtype: torch.dtype, device: torch.device) -> Answers:
+    if operator.dtypes is not None and dtype not in operator.dtypes:
+        raise BadInput(f"{operator.name} takes only {', '.join(map(str, operator.dtypes))}")
     if (sample := sample_result(operator, dtype, device)) is None:
         raise BadInput(f"{operator.name} is not an elementwise function of {dtype} tensors")
     columns = inputs.sweep(dtype, operator.input_count())
     if operator.hard_inputs and dtype.itemsize * len(columns) > 2:
-        hard = torch.broadcast_tensors(*operator.hard_inputs(dtype))
+        hard = torch.broadcast_tensors(*exact.as_outputs(operator.hard_inputs(dtype)))
+        if [x.dtype for x in hard] != [dtype] * len(columns):
+            raise BadInput(f"hard_inputs must give a {dtype} tensor for each input of {operator.name}")
         columns = [torch.cat([x, more.flatten()]) for x, more in zip(columns, hard, strict=True)]
     oracle = operator.oracle_for(sample[0].dtype)
     integers = not dtype.is_floating_point and dtype != torch.bool
-    if integers and not oracle:
-        # torch's CPU kernels raise or trap on a zero divisor, and on the minimum over -1.
-        safe = torch.stack([(x != 0) & (x != torch.iinfo(dtype).min) for x in columns]).all(0)
+    if integers and not oracle and len(columns) > 1:
+        safe = _defined(operator, columns)
         columns = [x[safe] for x in columns]
     columns = [x.to(device) for x in columns]
     if oracle and integers and device.type == "cpu":

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from workbench.study import failure
 from workbench.study.operator import Operator, Tolerance
 
 _ORACLE_BATCH = 2048
+_MOST_DISPUTED = 1 << 17
 _POISON = 0x55
 _COMPILE_TARGET = "sm_90"
 
@@ -32,8 +33,8 @@ class Trial:
     out: bool
     device: torch.device
     ulps: Tolerance = None
-    reference_error: float = 0.0
-    """The most that the reference is known to make on other inputs."""
+    swept: Answers | None = None
+    """The checker's inputs, if the operator is elementwise. The reference's errors on them count too."""
     judge_all: bool = False
 
     def check(self) -> dict[str, Any]:
@@ -45,20 +46,21 @@ class Trial:
             return {"status": status, "reason": reason}
         if isinstance(found, str):
             return {"status": WRONG, "reason": found}
-        verdict = {"status": WRONG, "reason": fault} if (fault := found.fault()) else {"status": PASSED}
-        return verdict | {"accuracy": {"candidate": found.as_data()}}
+        verdict = {"status": WRONG, "reason": fault} if (fault := found[0].fault()) else {"status": PASSED}
+        tallies = zip(("candidate", "baseline"), found, strict=True)
+        return verdict | {"accuracy": {name: each.as_data() for name, each in tallies if each.inputs}}
 
-    def _judge(self) -> str | Tally:
+    def _judge(self) -> str | tuple[Tally, Tally]:
         operator, on_cpu = self.operator, self.device.type == "cpu"
         inputs, theirs = self.build(), self.build()
         # On the CPU, torch.lcm of the minimum can trap, so with an oracle it only gives the result's form.
         blind = on_cpu and operator.oracle is not None and not any(map(_is_float, theirs))
         stand_ins = [torch.ones_like(x) if blind and isinstance(x, torch.Tensor) else x for x in theirs]
-        own = exact.as_outputs(operator.reference(*stand_ins))
+        own = _results(operator.reference, *stand_ins)
         outs = _poisoned(own)
         if not self.out:
             outs.clear()  # freed, so the allocator offers the poisoned memory to the candidate
-        got = exact.as_outputs(failure.call(self.function, self.device, *inputs, **_out_keyword(outs)))
+        got = _results(partial(failure.call, self.function, self.device), *inputs, **_out_keyword(outs))
         if on_cpu and isinstance(self.function, Elementwise):
             with failure.blamed():
                 self.function.compile_for(_COMPILE_TARGET, *inputs)
@@ -67,18 +69,24 @@ class Trial:
             return fault
         if outs and any(ours.data_ptr() != out.data_ptr() for ours, out in zip(got, outs, strict=True)):
             return "the result is not the tensor passed as out="
-        if fault := exact.input_fault(inputs, theirs):
+        # An input that is also a result is judged as one, by the contract.
+        untouched = [
+            None if any(x is each for each in got) and any(y is each for each in own) else x
+            for x, y in zip(inputs, stand_ins, strict=True)
+        ]
+        if fault := exact.input_fault(untouched, theirs):
             return fault
 
-        reference, tally = (operator.tally(own[0].dtype, each) for each in (math.inf, self.ulps))
+        tally, reference = operator.tallies(own[0].dtype, self.ulps, elementwise=self.swept is not None)
+        if reference.teaches and self.swept and self.swept.own:
+            replace(reference).add(self.swept, self.swept.own)
         for known, ours in self._batches(self.build(), got, own, blind):
-            if tally.excuse_own and known.own is not None:
+            if known.own is not None:
                 reference.add(known, known.own)
-                tally.allowed = max(reference.worst, self.reference_error)
             tally.add(known, ours)
-            if tally.failing:
+            if tally.failing or (tally.special and tally.allowed == math.inf):
                 break
-        return tally
+        return tally, reference
 
     def _batches(
         self, inputs: Sequence[Any], got: Tensors, own: Tensors, blind: bool
@@ -86,7 +94,7 @@ class Trial:
         """Right results beside the candidate's: all of them, or as many as an oracle has time for."""
         oracle = self.operator.oracle_for(own[0].dtype)
         if oracle is None:
-            wanted = answers.from_reference(self.operator.reference, inputs, own)
+            wanted = answers.from_reference(partial(_results, self.operator.reference), inputs, own)
             yield Answers(self.build(), wanted, own), got
             return
         for positions in self._to_judge(got, own):
@@ -96,7 +104,7 @@ class Trial:
             yield Answers(given, answers.from_oracle(oracle, given, got), None if blind else theirs), ours
 
     def _to_judge(self, got: Tensors, own: Tensors) -> Iterator[torch.Tensor]:
-        """A sample in case both err, the furthest from the reference, and all that differ from it in kind."""
+        """A sample in case both err, the furthest from the reference, and those of another kind."""
         count = got[0].numel()
         if self.judge_all or self.device.type == "cpu" or count <= 2 * _ORACLE_BATCH:
             yield torch.arange(count)
@@ -106,13 +114,13 @@ class Trial:
             gaps = ulp.distance(ours, theirs, self.operator.nan_sign).flatten()
             furthest = gaps.nan_to_num(posinf=0).topk(_ORACLE_BATCH)
             yield torch.cat([furthest.indices[furthest.values > 0].cpu(), sample])
-            yield from filter(len, gaps.isinf().nonzero().flatten().split(_ORACLE_BATCH))
+            yield from filter(len, gaps.isinf().nonzero().flatten()[:_MOST_DISPUTED].split(_ORACLE_BATCH))
 
     def time(self, timer: timing.Timer) -> dict[str, Any]:
         """The timing fields of a record."""
         with torch.cuda.device(self.device):
             first = self.build()
-            results = exact.as_outputs(self.operator.reference(*first))
+            results = _results(self.operator.reference, *first)
             traffic = floor.traffic_of(first, results)
             buffers = {0: (first, _out_keyword(_poisoned(results) if self.out else []))}
 
@@ -147,6 +155,16 @@ class Trial:
             "clocks": clocks,
             "samples_us": measured.samples,
         }
+
+
+def _results(function: Callable[..., Any], *inputs: Any, **out: Any) -> tuple[Any, ...]:
+    """What it returns, or its tensors if it works in place and returns nothing."""
+    returned = function(*inputs, **out)
+    return (
+        tuple(x for x in inputs if isinstance(x, torch.Tensor))
+        if returned is None
+        else exact.as_outputs(returned)
+    )
 
 
 def _is_float(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""A case's value range: `normal`, `full` or `uniform:LOW:HIGH`."""
+"""A case's value range: `normal`, `full` or `uniform:LOW:HIGH`; or `number:VALUE` for a Python number."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,16 @@ from collections.abc import Sequence
 import torch
 
 from workbench.errors import BadInput
+
+
+def number_in(values: str, dtype: torch.dtype) -> float | None:
+    """The Python number that `values` stands for, if it is one."""
+    if not values.startswith("number:"):
+        return None
+    try:
+        return (float if dtype.is_floating_point else int)(values.removeprefix("number:"))
+    except ValueError:
+        raise BadInput(f"{values!r} needs {'a' if dtype.is_floating_point else 'a whole'} number") from None
 
 
 def bounds(values: str, dtype: torch.dtype) -> tuple[float, float] | None:

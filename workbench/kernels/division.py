@@ -1,0 +1,58 @@
+"""Division and the reciprocal: IEEE 754's result, or the hardware's approximation."""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from workbench.backend.profile import has_ptx
+from workbench.kernels import primitives
+from workbench.kernels.arithmetic import like
+from workbench.kernels.elementwise import elementwise
+
+
+@triton.jit
+def precise(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    if a.dtype == tl.float64:
+        quotient = a / b
+    else:
+        quotient = tl.div_rn(a, b)  # in float32, / is approximate
+    return quotient
+
+
+@triton.jit
+def _approximate_inverse(x: tl.tensor) -> tl.tensor:
+    inverse = primitives.full_reciprocal(x)
+    if x.dtype == tl.float64:  # refining the reciprocal of a zero or an infinity makes a NaN
+        inverse = tl.where(inverse == inverse, inverse, primitives.reciprocal(x))
+    return inverse
+
+
+def _div_gradients(grad: Tensor, a: Any, b: Any) -> tuple[Tensor, Tensor]:
+    return div(grad, b), -grad * div(div(a, b), b)
+
+
+def _reciprocal_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    return -grad * reciprocal(x).square()
+
+
+# Rounding twice does no harm to a 16-bit quotient: float32 has two more than twice its digits.
+@elementwise(to_float=True, backward=_div_gradients)
+def div(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return precise(a, b)
+
+
+@elementwise(to_float=True, backward=_div_gradients)
+def fast_div(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a * _approximate_inverse(b) if has_ptx() else precise(a, b)
+
+
+@elementwise(to_float=True, backward=_reciprocal_gradient)
+def reciprocal(x: tl.tensor) -> tl.tensor:
+    return precise(like(1.0, x), x)
+
+
+@elementwise(to_float=True, backward=_reciprocal_gradient)
+def fast_reciprocal(x: tl.tensor) -> tl.tensor:
+    return _approximate_inverse(x) if has_ptx() else precise(like(1.0, x), x)
