@@ -113,7 +113,9 @@ def compile_for(target, function, kinds):
 def everything_real(x, y):
     rest, _ = language.remquo(language.exp10(x), language.log2(y))
     quotient = language.div(language.rad2deg(rest), 3.0, precision="fast") + language.div(x, y, "floor")
-    return language.nextafter(language.copysign(language.reciprocal(quotient), -0.0), language.lgamma(y))
+    return language.nextafter(
+        language.copysign(language.reciprocal(language.div(quotient, y)), -0.0), language.lgamma(y)
+    )
 
 
 @triton.jit

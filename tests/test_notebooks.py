@@ -13,7 +13,11 @@ from workbench.reporting import report
 PARAMETERS = {
     "lcm": ["-p", "dtypes", "int8,int64", "-p", "large_size", "4096"],
     "layouts": ["-p", "side", "128"],
-    "operators": ["-p", "tables", "hard_cases"],
+    "half_precision": ["-p", "dtypes", "float16"],
+    "lgamma": ["-p", "dtypes", "float32", "-p", "ranges", "false"],
+    "division": ["-p", "dtypes", "float32"],
+    "remquo": ["-p", "steps", "10"],
+    "operators": ["-p", "tables", "hard_cases", "-p", "dtypes", "int8,float16,float32"],
 }
 
 
@@ -25,7 +29,8 @@ def test_the_study_passes_and_the_committed_logs_describe_its_code(name, tmp_pat
     )
     assert finished.returncode == 0, finished.stderr
     rows = wb.read_logs(tmp_path, name)
-    assert set(rows.status) == {"passed"}
+    needs_a_gpu = (rows.iteration == "libdevice") & (rows.platform == "CPU (interpreter)")
+    assert rows.status.tolist() == ["not run" if each else "passed" for each in needs_a_gpu]
     assert rows[rows.stale].iteration.unique().tolist() == [], "rerun these on the GPUs"
     assert set(rows[rows.platform == "CPU (interpreter)"].iteration) == set(rows.iteration)
 

@@ -43,6 +43,7 @@ _LOG, _LOG2, _LOG10 = logarithms.log.math, logarithms.log2.math, logarithms.log1
 _EXP, _EXP2, _EXP10 = exponentials.exp.math, exponentials.exp2.math, exponentials.exp10.math
 _FAST_DIV, _FAST_RECIPROCAL = division.fast_div.math, division.fast_reciprocal.math
 _TRUNC_DIV, _FLOOR_DIV = rounded_division.trunc_div.math, rounded_division.floor_div.math
+_HIGH = tl.constexpr("high")  # Triton 3.6 takes no plain string for a default
 
 
 @triton.constexpr_function
@@ -170,7 +171,7 @@ def lgamma(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def div(
-    a: "Operand", b: "Operand", rounding_mode: tl.constexpr = None, precision: tl.constexpr = "high"
+    a: "Operand", b: "Operand", rounding_mode: tl.constexpr = None, precision: tl.constexpr = _HIGH
 ) -> tl.tensor:
     tl.static_assert(precision == "high" or precision == "fast", 'precision is "high" or "fast"')
     DTYPE: tl.constexpr = (a + b).dtype
@@ -186,7 +187,7 @@ def div(
 
 
 @triton.jit
-def reciprocal(x: tl.tensor, precision: tl.constexpr = "high") -> tl.tensor:
+def reciprocal(x: tl.tensor, precision: tl.constexpr = _HIGH) -> tl.tensor:
     return _FAST_RECIPROCAL(_real(x)).to(x.dtype) if precision == "fast" else div(1.0, x, None, precision)
 
 

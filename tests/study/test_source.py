@@ -73,3 +73,7 @@ def test_lambdas_on_one_line_and_partials_are_told_apart(load):
         "lambda x: x + 2\n",
     ]
     assert source_of(partial(names["first"], 1)).hash != source_of(partial(names["first"], 2)).hash
+
+
+def test_lambdas_that_return_constants_are_told_apart():
+    assert source_of(lambda: None).hash != source_of(lambda: 1).hash

@@ -25,7 +25,7 @@ def precise(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 def _approximate_inverse(x: tl.tensor) -> tl.tensor:
     inverse = primitives.full_reciprocal(x)
     if x.dtype == tl.float64:  # refining the reciprocal of a zero or an infinity makes a NaN
-        inverse = tl.where(inverse == inverse, inverse, primitives.reciprocal(x))
+        inverse = tl.where((inverse == inverse) | (x != x), inverse, primitives.reciprocal(x))
     return inverse
 
 

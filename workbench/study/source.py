@@ -161,8 +161,8 @@ def _parse(function: FunctionType) -> tuple[str, ast.AST | None]:
 
 def _parse_lambda(function: FunctionType) -> tuple[str, ast.AST]:
     """Several may share a line, so take the innermost one that holds this one's instructions."""
-    spans = [span for span in function.__code__.co_positions() if span[2] != span[3]]
-    line, _, column, _ = spans[0]
+    # In Python 3.12, a lambda that returns a constant has no such instruction, and is known by its bytecode.
+    line, _, column, _ = next(span for span in function.__code__.co_positions() if span[2] != span[3])
     found = [
         node
         for node in ast.walk(ast.parse("".join(inspect.findsource(function)[0])))

@@ -87,7 +87,7 @@ def _gradient(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
 
 
 LAUNCH = {
-    ("nvidia", torch.float16): Launch(block=1024),
+    ("nvidia", torch.float16): Launch(block=2048, warps=8),
     ("nvidia", torch.bfloat16): Launch(block=2048),
     torch.float32: Launch(block=1024, registers=32),
     torch.float64: Launch(block=128, warps=1, registers=64),  # one warp votes without a barrier
@@ -98,7 +98,7 @@ LAUNCH = {
 def lgamma(x: tl.tensor, table: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     if dtype.primitive_bitwidth == 16:
         prefetch(table, 2 << 16)
-        bits = tl.load(table + x.to(tl.uint16).to(tl.int32))
+        bits = tl.load(table + x.to(tl.uint16).to(tl.int32), eviction_policy="evict_last")
     else:
         bits = _by_range(x.to(dtype, bitcast=True), table).to(x.dtype, bitcast=True)
     return bits
