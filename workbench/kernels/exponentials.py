@@ -4,7 +4,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from workbench.backend.profile import architecture
 from workbench.kernels import fixups
 from workbench.kernels.arithmetic import fma, high, like, low, polynomial, power_of_two, rounder
 from workbench.kernels.bases import TEN, TWO, E
@@ -41,17 +40,6 @@ def by_hardware(x: tl.tensor, BASE: tl.constexpr, dtype: tl.constexpr) -> tl.ten
     return approximate_exp2(x * BASE.log2.nearest, dtype.is_bf16())
 
 
-@triton.jit
-def exponential(x: tl.tensor, BASE: tl.constexpr, SWEPT: tl.constexpr, dtype: tl.constexpr) -> tl.tensor:
-    if fixups.was_swept(SWEPT, architecture(), dtype):
-        result = fixups.fix_up(x, by_hardware(x, BASE, dtype), fixups.listed(SWEPT, architecture(), dtype))
-    elif dtype.primitive_bitwidth == 16:
-        result = fixups.fix_up(x, by_polynomial(x, BASE), fixups.listed(SWEPT, "portable", dtype))
-    else:
-        result = by_polynomial(x, BASE)
-    return result
-
-
 def _exp_gradient(grad: Tensor, x: Tensor) -> Tensor:
     return grad * exp(x)
 
@@ -66,14 +54,14 @@ def _exp10_gradient(grad: Tensor, x: Tensor) -> Tensor:
 
 @elementwise(to_float=True, backward=_exp_gradient)
 def exp(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    return exponential(x, E, EXP_FIXUPS, dtype)
+    return fixups.evaluate(x, by_hardware, by_polynomial, E, EXP_FIXUPS, dtype)
 
 
 @elementwise(to_float=True, backward=_exp2_gradient)
 def exp2(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    return exponential(x, TWO, EXP2_FIXUPS, dtype)
+    return fixups.evaluate(x, by_hardware, by_polynomial, TWO, EXP2_FIXUPS, dtype)
 
 
 @elementwise(to_float=True, backward=_exp10_gradient)
 def exp10(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    return exponential(x, TEN, EXP10_FIXUPS, dtype)
+    return fixups.evaluate(x, by_hardware, by_polynomial, TEN, EXP10_FIXUPS, dtype)

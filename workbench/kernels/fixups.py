@@ -8,6 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
+from workbench.backend.profile import architecture
 from workbench.kernels.primitives import signed
 
 SHIPPED = Path(__file__).with_name("fixups.json")
@@ -43,25 +44,25 @@ class Swept:
 def shipped(operator: str) -> tl.constexpr:
     lists = [
         (
-            architecture,
+            chip,
             Fixups(dtype, tuple((int(given, 16), int(right, 16)) for given, right in pairs.items())),
         )
-        for architecture, operators in json.loads(SHIPPED.read_text()).items()
+        for chip, operators in json.loads(SHIPPED.read_text()).items()
         for dtype, pairs in operators[operator].items()
     ]
     return tl.constexpr(Swept(tuple(lists)))
 
 
 @triton.constexpr_function
-def was_swept(swept: Swept, architecture: str, dtype: tl.dtype) -> bool:
+def _was_swept(swept: Swept, chip: str, dtype: tl.dtype) -> bool:
     """Whether this chip's approximate instructions are known on every input of this dtype."""
-    return dtype.primitive_bitwidth == 16 and architecture != "portable" and architecture in dict(swept.lists)
+    return dtype.primitive_bitwidth == 16 and chip != "portable" and chip in dict(swept.lists)
 
 
 @triton.constexpr_function
-def listed(swept: Swept, architecture: str, dtype: tl.dtype) -> Fixups | None:
+def _listed(swept: Swept, chip: str, dtype: tl.dtype) -> Fixups | None:
     name = {"fp16": "float16", "bf16": "bfloat16"}.get(dtype.name)
-    return next((each for where, each in swept.lists if (where, each.dtype) == (architecture, name)), None)
+    return next((each for where, each in swept.lists if (where, each.dtype) == (chip, name)), None)
 
 
 @triton.constexpr_function
@@ -81,3 +82,22 @@ def fix_up(x: tl.tensor, result: tl.tensor, FIXUPS: tl.constexpr) -> tl.tensor:
     for i in tl.static_range(_count(FIXUPS)):
         bits = tl.where(given == _widened(FIXUPS, i, 0), _widened(FIXUPS, i, 1), bits)
     return bits.to(result.dtype, bitcast=True)
+
+
+@triton.jit
+def evaluate(
+    x: tl.tensor,
+    HARDWARE: tl.constexpr,
+    POLYNOMIAL: tl.constexpr,
+    BASE: tl.constexpr,
+    SWEPT: tl.constexpr,
+    dtype: tl.constexpr,
+) -> tl.tensor:
+    """By approximate instructions only where they were swept, and otherwise in IEEE arithmetic."""
+    if _was_swept(SWEPT, architecture(), dtype):
+        result = fix_up(x, HARDWARE(x, BASE, dtype), _listed(SWEPT, architecture(), dtype))
+    elif dtype.primitive_bitwidth == 16:
+        result = fix_up(x, POLYNOMIAL(x, BASE), _listed(SWEPT, "portable", dtype))
+    else:
+        result = POLYNOMIAL(x, BASE)
+    return result

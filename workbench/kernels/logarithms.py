@@ -6,7 +6,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from workbench.backend.profile import architecture
 from workbench.kernels import fixups
 from workbench.kernels.arithmetic import INFINITY, fma, high, like, low, negated, polynomial, smallest_normal
 from workbench.kernels.bases import TEN, TWO, Base, E
@@ -75,31 +74,20 @@ def by_hardware(x: tl.tensor, BASE: tl.constexpr, dtype: tl.constexpr) -> tl.ten
     return approximate_log2(x, dtype.is_bf16()) * BASE.of_two.nearest
 
 
-@triton.jit
-def logarithm(x: tl.tensor, BASE: tl.constexpr, SWEPT: tl.constexpr, dtype: tl.constexpr) -> tl.tensor:
-    if fixups.was_swept(SWEPT, architecture(), dtype):
-        result = fixups.fix_up(x, by_hardware(x, BASE, dtype), fixups.listed(SWEPT, architecture(), dtype))
-    elif dtype.primitive_bitwidth == 16:
-        result = fixups.fix_up(x, by_polynomial(x, BASE), fixups.listed(SWEPT, "portable", dtype))
-    else:
-        result = by_polynomial(x, BASE)
-    return result
-
-
 def _gradient(base: tl.constexpr, grad: Tensor, x: Tensor) -> Tensor:
     return grad / (x * base.value.ln.nearest)
 
 
 @elementwise(to_float=True, backward=partial(_gradient, E))
 def log(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    return logarithm(x, E, LOG_FIXUPS, dtype)
+    return fixups.evaluate(x, by_hardware, by_polynomial, E, LOG_FIXUPS, dtype)
 
 
 @elementwise(to_float=True, backward=partial(_gradient, TWO))
 def log2(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    return logarithm(x, TWO, LOG2_FIXUPS, dtype)
+    return fixups.evaluate(x, by_hardware, by_polynomial, TWO, LOG2_FIXUPS, dtype)
 
 
 @elementwise(to_float=True, backward=partial(_gradient, TEN))
 def log10(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    return logarithm(x, TEN, LOG10_FIXUPS, dtype)
+    return fixups.evaluate(x, by_hardware, by_polynomial, TEN, LOG10_FIXUPS, dtype)

@@ -9,14 +9,13 @@ from typing import Any
 from urllib.parse import quote
 
 import jinja2
-import numpy as np
 import pandas as pd
 
 from workbench.errors import BadInput
 from workbench.records.format import FAILED, MEASURED, NOT_RUN, PASSED, PUBLISHED, WRONG
 from workbench.records.frame import read_logs
 from workbench.records.store import Store, write_atomically
-from workbench.reporting import markdown, plots, tables
+from workbench.reporting import accuracy, markdown, plots, tables
 from workbench.reporting.markdown import figure
 
 _COUNTS = [PASSED, WRONG, FAILED, NOT_RUN, "stale"]
@@ -139,7 +138,7 @@ def _iterations(frame: pd.DataFrame, manifest: dict[str, Any]) -> list[dict[str,
             {
                 "name": name,
                 "note": notes.get(name, ""),
-                "looser": _ulps(ours.ulp.max()) if ours.looser.any() and ours.ulp.max() > 0 else "",
+                "looser": accuracy.ulps(ours.ulp.max()) if ours.looser.any() and ours.ulp.max() > 0 else "",
                 "table": markdown.table(header, rows),
                 "problems": _problems(tables.current(ours)),
                 **_change(previous_source, source),
@@ -179,7 +178,7 @@ def _problems(rows: pd.DataFrame) -> list[str]:
 
 
 def _platform(name: str, rows: pd.DataFrame, final: pd.DataFrame) -> dict[str, Any]:
-    accuracy = _accuracy(rows)
+    errors = accuracy.table(rows)
     if rows.operator.nunique() > 1:
         rows = rows.assign(case=rows.operator + ": " + rows.case)
     rows = rows[~rows.check_only | (rows.status != PASSED)]
@@ -204,36 +203,13 @@ def _platform(name: str, rows: pd.DataFrame, final: pd.DataFrame) -> dict[str, A
     published = (rows.origin == PUBLISHED).all()
     title = "Ratios as published, for those authors' kernels" if published else "Ratios by iteration"
     sections.append((title, markdown.table(["Case", *steps], body)))
-    sections.append(("Accuracy", accuracy))
+    sections.append(("Accuracy", errors))
     return {"name": name, "tables": [(title, table) for title, table in sections if table]}
 
 
 def _cell(row: Any) -> str:
-    error = f" ({_ulps(row.ulp)})" if row.looser and row.ulp > 0 else ""
+    error = f" ({accuracy.ulps(row.ulp)})" if row.looser and row.ulp > 0 else ""
     return (figure(row.ratio, unit="x") or row.status) + error + " (stale)" * row.stale
-
-
-def _ulps(error: float) -> str:
-    return "special values wrong" if error == np.inf else f"{error:,.0f} ULP"
-
-
-def _accuracy(rows: pd.DataFrame) -> str:
-    """The checker's figures, where either side made any error."""
-    checks = rows[rows.check_only & ~rows.stale]
-    body = [
-        [each.iteration, each.operator, each.dtype, each.accuracy["candidate"]["inputs"]]
-        + [_errors(each.accuracy.get(whose)) for whose in ("candidate", "baseline")]
-        for each in checks[(checks.ulp > 0) | (checks.torch_ulp > 0)].itertuples()
-        if "candidate" in each.accuracy
-    ]
-    return markdown.table(["Iteration", "Operator", "dtype", "Inputs", "Ours", "torch"], body)
-
-
-def _errors(figures: dict[str, Any] | None) -> str:
-    if not figures or not figures["misrounded"]:
-        return "exact" if figures else ""
-    special = f", {figures['special']} special values wrong" * bool(figures["special"])
-    return f"{_ulps(figures['worst_ulp'])}, {figures['misrounded']} misrounded{special}"
 
 
 def _case(row: Any) -> list[str]:

@@ -2,38 +2,28 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
 
-import workbench
-from workbench.backend import environment
 from workbench.backend.device import platform_of, resolve
 from workbench.errors import BadInput
-from workbench.kernels.elementwise import Elementwise
-from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.profiling.timing import Timer
 from workbench.records import journal, published
 from workbench.records.csv_rows import loosely
-from workbench.records.format import FAILED, MEASURED, PASSED, WRONG
+from workbench.records.format import FAILED, WRONG
 from workbench.records.frame import read_logs
 from workbench.records.store import Store
 from workbench.reporting import plots, tables
-from workbench.study.accuracy import check
-from workbench.study.case import Case, parse_dtype, reduced
+from workbench.study.bench import Bench, Function
+from workbench.study.case import Case
 from workbench.study.operator import Operator, Tolerance, as_operator, check_tolerance
-from workbench.study.source import Source, source_of
-from workbench.study.sweep import sample_result, swept
-from workbench.study.trial import Trial
+from workbench.study.source import source_of
 
-Function = Callable[..., Any]
 _MOST_PROBLEMS = 3
 
 
@@ -67,8 +57,8 @@ class Study:
         self._store = Store(self.logs, name)
         self._operators = _operators(name, reference)
         self._cases = self._by_operator(cases)
-        self._timer, self._seed, self._gate = timer or Timer(), seed, gate
-        self._exhaustive, self._other_layouts = exhaustive, other_layouts
+        self._gate = gate
+        self._bench = Bench(self.device, self.logs, timer or Timer(), seed, exhaustive, other_layouts)
         self._only = [only] if isinstance(only, str) else list(only)
         self._platform = asdict(platform_of(self.device))
         self._declared: list[str] = []
@@ -105,7 +95,7 @@ class Study:
         else:
             try:
                 for operator, each in functions.items():
-                    self._try(
+                    self._bench.run(
                         self._operators[operator], each, sources[operator], chosen[operator], ulps, results
                     )
             finally:  # an interruption keeps what had finished
@@ -141,84 +131,6 @@ class Study:
                 raise BadInput(f"study {self.name!r} has no iteration {upto!r}; it has {', '.join(names)}")
             frame = frame[frame.order <= names.index(upto)]
         return plots.ratios(frame)
-
-    def _try(
-        self,
-        operator: Operator,
-        function: Function,
-        source: Source,
-        cases: Sequence[Case],
-        ulps: Tolerance,
-        results: list[Any],
-    ) -> None:
-        on_gpu = self.device.type == "cuda"
-        common = {
-            "operator": operator.name,
-            "origin": MEASURED,
-            "source_hash": source.hash,
-            **({} if ulps is None else {"looser": True}),
-            "environment": {
-                **environment.describe(self.device, self.logs),
-                "workbench": workbench.__version__,
-                "seed": self._seed,
-                "date": datetime.now(UTC).isoformat(timespec="seconds"),
-            },
-        }
-        chosen = list(cases if on_gpu else map(reduced, cases))
-        dtypes = [case.dtype or self._built_dtype(operator, case) for case in chosen]
-        checks = [self._check(operator, function, each, ulps) for each in dict.fromkeys(dtypes) if each]
-        checks = [each | common for each in checks if each]
-        pending = []
-        for case, dtype in zip(chosen, dtypes, strict=True):
-            inputs = 0 if case.build else operator.input_count()
-            build = partial(case.arguments, inputs, self.device, self._seed)
-            elementwise = dtype and sample_result(operator, dtype, self.device) is not None
-            known = swept(operator, dtype, self.device) if elementwise else None
-            attempt = Trial(operator, function, build, case.out, self.device, ulps, known)
-            pending.append((attempt, {"case": case.as_data(), **attempt.check(), **common}))
-
-        results += checks
-        sound = all(each["status"] != WRONG for each in [*checks, *(result for _, result in pending)])
-        for attempt, result in pending:
-            timed = on_gpu and sound and result["status"] == PASSED
-            results.append(result | attempt.time(self._timer) if timed else result)
-
-    def _built_dtype(self, operator: Operator, case: Case) -> torch.dtype | None:
-        """That of a case's own arguments, if they are the operator's inputs and all have the same."""
-        arguments = case.arguments(0, self.device, self._seed)
-        dtypes = {each.dtype if isinstance(each, torch.Tensor) else None for each in arguments}
-        with suppress(
-            BadInput
-        ):  # a reference of unknown arity, or a dtype that the checker has no inputs for
-            if len(dtypes) == 1 and len(arguments) == operator.input_count():
-                return parse_dtype(dtypes.pop())
-        return None
-
-    def _check(
-        self, operator: Operator, function: Function, dtype: torch.dtype, ulps: Tolerance
-    ) -> dict[str, Any]:
-        """The checker's verdict in one dtype. Unless it is elementwise, an operator has only hard inputs."""
-        case = {"name": f"{dtype_name(dtype)} hard inputs", "dtype": dtype_name(dtype), "check_only": True}
-        if sample_result(operator, dtype, self.device) is not None:
-            verdict = check(
-                function,
-                operator,
-                dtype,
-                device=self.device,
-                ulps=ulps,
-                exhaustive=self._exhaustive and self.device.type == "cuda",
-                # There they are the engine's work, and each would cost a compile.
-                other_layouts=self._other_layouts and not isinstance(function, Elementwise),
-            )
-            reason = {} if verdict.status == PASSED else {"reason": verdict.detail}
-            return {"case": case, "status": verdict.status, **reason, "accuracy": verdict.figures}
-        if not operator.hard_inputs:
-            return {}
-        build = partial(_moved, operator.hard_inputs(dtype), self.device)
-        return {
-            "case": case,
-            **Trial(operator, function, build, False, self.device, ulps, judge_all=True).check(),
-        }
 
     def _problems(self, results: Sequence[dict[str, Any]]) -> list[str]:
         problems = []
@@ -283,7 +195,3 @@ def _operators(study: str, reference: Function | Operator | Sequence[Operator]) 
         )
     operator = as_operator(reference, study)
     return {operator.name: operator}
-
-
-def _moved(tensors: Sequence[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
-    return [tensor.to(device, copy=True) for tensor in tensors]
