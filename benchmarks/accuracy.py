@@ -1,4 +1,4 @@
-"""Prints the table of docs/accuracy.md: each operator's measured error beside torch's. It needs a GPU."""
+"""Prints the table of docs/accuracy.md, or the named operators' rows. It needs a GPU."""
 
 import sys
 from typing import Any
@@ -7,32 +7,51 @@ import torch
 
 import workbench as wb
 from workbench import catalog
+from workbench.errors import BadInput
 from workbench.study.sweep import default_dtypes
 
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
-def cell(figures: dict[str, Any]) -> str:
-    if not figures["misrounded"]:
-        return "0"
-    if figures["misrounded"] == figures["special"]:
-        return f"{figures['special']:,} wrong"
-    special = f", {figures['special']:,} wrong" * bool(figures["special"])
-    return f"{figures['worst_ulp']:,.7g} ({figures['misrounded'] / figures['inputs']:.2%}){special}".replace(
-        "(0.00%)", f"({figures['misrounded']:,} of them)"
+
+def measure(name: str, dtype: torch.dtype) -> tuple[dict[str, Any], bool]:
+    """The checker's figures, and whether they cover every input."""
+    operator, kernel = catalog.load(name)
+    try:
+        verdict = wb.check(kernel, operator, dtype, exhaustive=True, other_layouts=False)
+        whole = dtype.itemsize * operator.input_count() <= 4
+    except BadInput:  # torch is too far off to screen the results
+        verdict, whole = wb.check(kernel, operator, dtype, other_layouts=False), False
+    if verdict.status != "passed":
+        sys.exit(f"{name}, {dtype}: {verdict.detail}")
+    return verdict.figures, whole
+
+
+def error(figures: list[dict[str, Any]], whole: bool) -> str:
+    worst = max(each["worst_ulp"] for each in figures)
+    misrounded = sum(each["misrounded"] - each["special"] for each in figures)
+    text = f"{worst:.0f}" if worst < 1e4 else f"{worst:.1e}"
+    return (
+        text
+        + f" ({misrounded})" * (whole and 0 < misrounded < 100)
+        + "†" * any(each["special"] for each in figures)
     )
 
 
+def cell(results: list[tuple[dict[str, Any], bool]]) -> str:
+    if not results:
+        return ""
+    whole = all(each for _, each in results)
+    sides = [error([figures[whose] for figures, _ in results], whole) for whose in ("candidate", "baseline")]
+    return " / ".join(sides) + " ✓" * whole
+
+
 def main(names: list[str]) -> None:
-    print("| Operator | dtype | Inputs | Ours | torch |\n|---|---|---|---|---|")
+    print("| Operator | float16 | bfloat16 | float32 | float64 | Integers |\n|---|---|---|---|---|---|")
     for name in names or catalog.OPERATORS:
-        operator, kernel = catalog.load(name)
-        for dtype in default_dtypes(operator, torch.device("cuda")):
-            verdict = wb.check(kernel, operator, dtype, exhaustive=True, other_layouts=False)
-            if verdict.status != "passed":
-                sys.exit(f"{name}, {dtype}: {verdict.detail}")
-            ours, theirs = verdict.figures["candidate"], verdict.figures["baseline"]
-            whole = ours["inputs"] == 256 ** (dtype.itemsize * operator.input_count())
-            cells = [name, str(dtype).removeprefix("torch."), "all" if whole else f"{ours['inputs']:,}"]
-            print("|", " | ".join([*cells, cell(ours), cell(theirs)]), "|", flush=True)
+        dtypes = default_dtypes(catalog.OPERATORS[name], torch.device("cuda"))
+        columns = [*([each] for each in FLOATS), [each for each in dtypes if each not in FLOATS]]
+        cells = [cell([measure(name, dtype) for dtype in column if dtype in dtypes]) for column in columns]
+        print(f"| `{name}` |", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

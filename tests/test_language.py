@@ -7,7 +7,7 @@ import triton.language as tl
 from triton.compiler import ASTSource
 
 import workbench as wb
-from tests.support import FLOATS, INTEGERS, assert_same
+from tests.support import FLOATS, INTEGERS, assert_same, python
 from workbench import catalog, language, ops
 from workbench.backend.interpreter import running_on
 from workbench.backend.program import target_named
@@ -127,6 +127,36 @@ def everything_whole(a, b):
 @pytest.mark.parametrize(("function", "kind"), [(everything_real, "*fp32"), (everything_whole, "*i8")])
 def test_they_compile(function, kind, target, code):
     assert compile_for(target, function, (kind, kind)).asm[code].startswith(b"\x7fELF")
+
+
+@triton.jit
+def of_scalars(out, single, double: tl.float64, n):
+    tl.store(out, language.reciprocal(single))
+    tl.store(out + 1, language.div(tl.full((), 1, tl.float64), single))
+    tl.store(out + 2, language.div(1, double))
+    tl.store(out + 3, language.lcm(n, 4) + language.gcd(tl.program_id(0), -6))
+    tl.store(out + 4, language.log2(8.0) + language.reciprocal(1) + language.div(1.0, 4.0))
+
+
+def test_scalars_and_constants(device):
+    out = torch.empty(5, dtype=torch.float64, device=device)
+    with running_on(device):
+        of_scalars[(1,)](out, 0.1, double=0.1, n=6)
+    assert out.tolist() == [10, 1 / torch.tensor(0.1).item(), 10, 18, 4.25]
+    source = ASTSource(of_scalars, {"out": "*fp64", "single": "fp32", "double": "fp64", "n": "i32"})
+    assert "div.rn.f64" in triton.compile(source, target=target_named("sm_90")).asm["ptx"]
+
+
+def test_the_interpreter_does_not_turn_off_later_assertions(tmp_path):
+    (tmp_path / "first.py").write_text(
+        "import torch, triton, triton.language as tl, workbench as wb\n"
+        "@triton.jit\ndef store(x):\n    tl.store(x, 1.0)\n"
+        "@triton.jit\ndef refuse(x):\n    tl.static_assert(False, 'refused')\n"
+        "with wb.interpreting():\n    store[(1,)](torch.ones(1))\n"
+        "from workbench.backend.program import *\n"
+        "Program(refuse, (Slot('i32'),), 1, 1).compile(target_named('sm_90'))\n"
+    )
+    assert "refused" in python(tmp_path / "first.py", TRITON_CACHE_DIR=str(tmp_path)).stderr
 
 
 @triton.jit

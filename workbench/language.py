@@ -1,7 +1,7 @@
 """Every operator's per-element function, to call inside your own `@triton.jit` kernel.
 
-Each takes blocks and returns their dtype, with the contract of its namesake in `ops`. One of two
-operands may be a scalar or a constant. None needs a table, or a setting of `enable_fp_fusion`.
+Each takes blocks, scalars or constants and returns their dtype, with the contract of its namesake in
+`ops`. None needs a table, or a setting of `enable_fp_fusion`.
 """
 
 import triton
@@ -41,7 +41,7 @@ _COPYSIGN, _NEXTAFTER, _RAD2DEG = _copysign.copysign.math, _nextafter.nextafter.
 _GCD, _LCM, _REMQUO = _gcd.gcd.math, _lcm.lcm.math, _remquo.remquo.math
 _LOG, _LOG2, _LOG10 = logarithms.log.math, logarithms.log2.math, logarithms.log10.math
 _EXP, _EXP2, _EXP10 = exponentials.exp.math, exponentials.exp2.math, exponentials.exp10.math
-_FAST_DIV, _FAST_RECIPROCAL = division.fast_div.math, division.fast_reciprocal.math
+_FAST_DIV = division.fast_div.math
 _TRUNC_DIV, _FLOOR_DIV = rounded_division.trunc_div.math, rounded_division.floor_div.math
 _HIGH = tl.constexpr("high")  # Triton 3.6 takes no plain string for a default
 
@@ -73,100 +73,104 @@ def _both(a: "Operand", b: "Operand", DTYPE: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def _tensor(value: "Operand") -> tl.tensor:
+    result = value  # assignment makes a tensor of a constant
+    return result
+
+
+@triton.jit
 def _real(x: tl.tensor) -> tl.tensor:
     tl.static_assert(x.dtype.is_floating() and x.dtype.primitive_bitwidth >= 16, "this function takes floats")
     return x.to(_working(x.dtype))
 
 
 @triton.jit
-def _integers(a: "Operand", b: "Operand") -> tl.tuple:
-    DTYPE: tl.constexpr = (a + b).dtype
+def _of_integers(FUNCTION: tl.constexpr, a: "Operand", b: "Operand") -> tl.tensor:
+    DTYPE: tl.constexpr = _tensor(a + b).dtype
     tl.static_assert(
-        (DTYPE.is_int_signed() and DTYPE != tl.int1) or DTYPE == tl.uint8,
-        "this function takes uint8 or signed integers",
+        DTYPE.is_int_signed() or DTYPE == tl.uint8, "this function takes uint8 or signed integers"
     )
-    return _both(a, b, DTYPE)
+    x, y = _both(a, b, DTYPE)
+    if len(x.shape) == 0:  # its loops ask about a whole block
+        result = tl.max(FUNCTION(tl.broadcast_to(x, (1,)), tl.broadcast_to(y, (1,))).to(DTYPE))
+    else:
+        result = FUNCTION(x, y)
+    return result.to(DTYPE)
 
 
 @triton.jit
 def gcd(a: "Operand", b: "Operand") -> tl.tensor:
-    x, y = _integers(a, b)
-    return _GCD(x, y).to(x.dtype)
+    return _of_integers(_GCD, a, b)
 
 
 @triton.jit
 def lcm(a: "Operand", b: "Operand") -> tl.tensor:
-    x, y = _integers(a, b)
-    return _LCM(x, y).to(x.dtype)
+    return _of_integers(_LCM, a, b)
 
 
 @triton.jit
-def _float_bits(a: "Operand", b: "Operand") -> tl.tuple:
-    _real(a + b)
-    x, y = _both(a, b, (a + b).dtype)
-    return x.to(signed(x.dtype), bitcast=True), y.to(signed(x.dtype), bitcast=True)
+def _float_bits(a: "Operand", b: "Operand", DTYPE: tl.constexpr) -> tl.tuple:
+    tl.static_assert(DTYPE.is_floating(), "this function takes floats")
+    x, y = _both(a, b, DTYPE)
+    return x.to(signed(DTYPE), bitcast=True), y.to(signed(DTYPE), bitcast=True)
 
 
 @triton.jit
 def copysign(magnitude: "Operand", sign: "Operand") -> tl.tensor:
-    x, y = _float_bits(magnitude, sign)
-    return _COPYSIGN(x, y).to((magnitude + sign).dtype, bitcast=True)
+    DTYPE: tl.constexpr = _tensor(magnitude + sign).dtype
+    return _COPYSIGN(*_float_bits(magnitude, sign, DTYPE)).to(DTYPE, bitcast=True)
 
 
 @triton.jit
 def nextafter(x: "Operand", toward: "Operand") -> tl.tensor:
-    DTYPE: tl.constexpr = (x + toward).dtype
-    start, target = _float_bits(x, toward)
-    return _NEXTAFTER(start, target, DTYPE).to(DTYPE, bitcast=True)
+    DTYPE: tl.constexpr = _tensor(x + toward).dtype
+    return _NEXTAFTER(*_float_bits(x, toward, DTYPE), DTYPE).to(DTYPE, bitcast=True)
 
 
 @triton.jit
-def rad2deg(x: tl.tensor) -> tl.tensor:
-    return _RAD2DEG(_real(x)).to(x.dtype)
+def rad2deg(x: "Operand") -> tl.tensor:
+    return _RAD2DEG(_real(_tensor(x))).to(_tensor(x).dtype)
 
 
 @triton.jit
-def log(x: tl.tensor) -> tl.tensor:
-    return _LOG(_real(x), x.dtype).to(x.dtype)
+def _rounded_once(FUNCTION: tl.constexpr, value: "Operand") -> tl.tensor:
+    x = _tensor(value)
+    return FUNCTION(_real(x), x.dtype).to(x.dtype)
 
 
 @triton.jit
-def log2(x: tl.tensor) -> tl.tensor:
-    return _LOG2(_real(x), x.dtype).to(x.dtype)
+def log(x: "Operand") -> tl.tensor:
+    return _rounded_once(_LOG, x)
 
 
 @triton.jit
-def log10(x: tl.tensor) -> tl.tensor:
-    return _LOG10(_real(x), x.dtype).to(x.dtype)
+def log2(x: "Operand") -> tl.tensor:
+    return _rounded_once(_LOG2, x)
 
 
 @triton.jit
-def exp(x: tl.tensor) -> tl.tensor:
-    return _EXP(_real(x), x.dtype).to(x.dtype)
+def log10(x: "Operand") -> tl.tensor:
+    return _rounded_once(_LOG10, x)
 
 
 @triton.jit
-def exp2(x: tl.tensor) -> tl.tensor:
-    return _EXP2(_real(x), x.dtype).to(x.dtype)
+def exp(x: "Operand") -> tl.tensor:
+    return _rounded_once(_EXP, x)
 
 
 @triton.jit
-def exp10(x: tl.tensor) -> tl.tensor:
-    return _EXP10(_real(x), x.dtype).to(x.dtype)
+def exp2(x: "Operand") -> tl.tensor:
+    return _rounded_once(_EXP2, x)
 
 
 @triton.jit
-def lgamma(x: tl.tensor) -> tl.tensor:
-    if x.dtype.primitive_bitwidth == 16:
-        # float32 would misround a few inputs, and which ones depends on the chip's reciprocal.
-        precise = formulas.log_gamma(_real(x).to(tl.float64))
-        near = precise.to(tl.float32)
-        # An inexact value gets an odd last bit, and so cannot become a tie of 16 bits.
-        bits = near.to(tl.int32, bitcast=True) - (tl.abs(near) > tl.abs(precise))
-        result = (bits | (near != precise)).to(tl.float32, bitcast=True)
-    else:
-        result = formulas.log_gamma(_real(x))
-    return result.to(x.dtype)
+def exp10(x: "Operand") -> tl.tensor:
+    return _rounded_once(_EXP10, x)
+
+
+@triton.jit
+def lgamma(x: "Operand") -> tl.tensor:
+    return _rounded_once(formulas.of_any_float, x)
 
 
 @triton.jit
@@ -174,7 +178,7 @@ def div(
     a: "Operand", b: "Operand", rounding_mode: tl.constexpr = None, precision: tl.constexpr = _HIGH
 ) -> tl.tensor:
     tl.static_assert(precision == "high" or precision == "fast", 'precision is "high" or "fast"')
-    DTYPE: tl.constexpr = (a + b).dtype
+    DTYPE: tl.constexpr = _tensor(a + b).dtype
     x, y = _both(a, b, _working(DTYPE))
     if rounding_mode is None:
         quotient = _FAST_DIV(_real(x), y) if precision == "fast" else division.precise(_real(x), y)
@@ -187,13 +191,13 @@ def div(
 
 
 @triton.jit
-def reciprocal(x: tl.tensor, precision: tl.constexpr = _HIGH) -> tl.tensor:
-    return _FAST_RECIPROCAL(_real(x)).to(x.dtype) if precision == "fast" else div(1.0, x, None, precision)
+def reciprocal(x: "Operand", precision: tl.constexpr = _HIGH) -> tl.tensor:
+    return div(1.0, x, None, precision)
 
 
 @triton.jit
 def remquo(x: "Operand", y: "Operand") -> tl.tuple:
     """The remainder, and the quotient's sign and low 31 bits as int32."""
-    dividend, divisor = _both(x, y, _real(x + y).dtype)
-    remainder, quotient = _REMQUO(dividend, divisor)
-    return remainder.to((x + y).dtype), quotient
+    total = _tensor(x + y)
+    remainder, quotient = _REMQUO(*_both(x, y, _real(total).dtype))
+    return remainder.to(total.dtype), quotient

@@ -51,6 +51,12 @@ def test_a_fault_of_the_screen_is_not_the_kernels(monkeypatch):
     assert (ours.fault(), theirs.misrounded) == (None, 1)
 
 
+def test_a_screen_that_is_mostly_wrong_is_refused(monkeypatch):
+    monkeypatch.setattr(exhaustive, "_MOST_DOUBTS", 4096)
+    with pytest.raises(ValueError, match="wrong too often"):
+        screened(monkeypatch, lambda x: x * 2, lambda x: x * 3, lambda _, x: x * 2, 0x3FC00000)
+
+
 @pytest.mark.gpu
 def test_one_wrong_input_among_all_float32_is_found():
     def planted(x):

@@ -54,3 +54,11 @@ def test_numbers_out_and_gradients(device):
         torch.tensor([each], dtype=torch.float64, device=device, requires_grad=True) for each in (2.0**40, 1)
     )
     assert [each.item() for each in torch.autograd.grad(ops.remquo(a, b)[0], (a, b))] == [1, -(2**40)]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "x", "y"), [(torch.float16, 60000, 40000), (torch.float32, 3e38, 2e38 - 1e37)]
+)
+def test_the_gradient_near_the_largest_float(dtype, x, y):
+    divisor = torch.tensor([y], dtype=dtype, requires_grad=True)
+    assert torch.autograd.grad(ops.remquo(x, divisor)[0], divisor)[0].item() == -2

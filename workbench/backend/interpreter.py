@@ -12,6 +12,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 import triton.language as tl
+from triton.compiler import code_generator  # noqa: F401  (if first imported while patched, it is broken)
 from triton.language import core  # noqa: F401  (_patch_lang patches the modules it finds here)
 from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
@@ -31,6 +32,13 @@ def _interpreted(function: Callable[..., Any]) -> Any:
     return interpreter.InterpretedFunction(function)
 
 
+def _typed(parameter: Any, argument: Any) -> Any:
+    """The interpreter leaves a float argument a Python float, where a GPU gets a float32."""
+    if type(argument) is not float or parameter.is_constexpr:
+        return argument
+    return _values(Slot("fp64" if parameter.annotation == "fp64" else "fp32"), argument)
+
+
 @contextmanager
 def interpreting() -> Iterator[None]:
     """Send this thread's `kernel[grid]` launches, and the helpers they call, to the interpreter."""
@@ -40,6 +48,10 @@ def interpreting() -> Iterator[None]:
         def run(self: Any, *args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != owner:
                 return compiled_run(self, *args, **kwargs)
+            args = tuple(map(_typed, self.params, args)) + args[len(self.params) :]
+            kwargs |= {
+                each.name: _typed(each, kwargs[each.name]) for each in self.params if each.name in kwargs
+            }
             return _interpreted(self.fn).run(*args, **kwargs)
 
         def call(self: Any, *args: Any, **kwargs: Any) -> Any:

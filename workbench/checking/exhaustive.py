@@ -10,12 +10,14 @@ from tqdm import tqdm
 from workbench.checking import answers, exact
 from workbench.checking.answers import Answers, Tensors
 from workbench.checking.tally import Tally, magnitude
+from workbench.errors import BadInput
 
 CHUNK = 1 << 25
 _RUN = 1 << 16
 # A float64 result this near a tie could round either way: 64 ULP, far more than a library's error.
 _CLOSE = 2.0**-46
-_BATCH = 256
+_BATCH = 2048
+_MOST_DOUBTS = 1 << 17  # in a chunk
 
 
 def applies(dtype: torch.dtype, count: int) -> bool:
@@ -77,7 +79,10 @@ class Screen:
             beyond = (runs.values > tally.worst).nonzero().flatten()
             self._settle(found, beyond * _RUN + runs.indices[beyond])
             if len(doubts := failing.nonzero().flatten()):
-                for batch in doubts[magnitude([x[doubts] for x in found.inputs]).argsort()].split(_BATCH):
+                batches = doubts[magnitude([x[doubts] for x in found.inputs]).argsort()].split(_BATCH)
+                for count, batch in enumerate(batches):
+                    if count * _BATCH >= _MOST_DOUBTS:
+                        raise BadInput("the reference is wrong too often to screen an exhaustive check")
                     self._settle(found, batch)
                     ours = answers.picked(got, got[0].shape, batch)
                     if any(fails.any() for _, fails in tally.errors(found.at(batch), ours)):

@@ -66,7 +66,11 @@ def modulus(a: tl.tensor, b: tl.tensor) -> tl.tuple:
 
 def _gradients(grads: tuple[torch.Tensor, ...], x: Any, y: Any) -> tuple[torch.Tensor, torch.Tensor]:
     with torch.no_grad():  # the whole quotient, of which the second output has only the low bits
-        multiple = ((x - remquo(x, y)[0]) / y).round()
+        wide = torch.promote_types(grads[0].dtype, torch.float32)
+        x, y, rest = (
+            torch.as_tensor(each, dtype=wide, device=grads[0].device) for each in (x, y, remquo(x, y)[0])
+        )
+        multiple = (x / y - rest / y).round()  # x - rest could overflow
     return grads[0], -grads[0] * multiple
 
 

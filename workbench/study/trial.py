@@ -75,7 +75,8 @@ class Trial:
             for x, y in zip(inputs, stand_ins, strict=True)
         ]
         if fault := exact.input_fault(untouched, theirs):
-            return fault
+            in_place = not blind and exact.input_fault(theirs, self.build())
+            return fault.replace("was changed", "is not as the reference leaves it") if in_place else fault
 
         tally, reference = operator.tallies(own[0].dtype, self.ulps, elementwise=self.swept is not None)
         if reference.teaches and self.swept and self.swept.own:

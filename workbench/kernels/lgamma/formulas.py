@@ -89,3 +89,18 @@ def log_gamma(x: tl.tensor) -> tl.tensor:
     if anywhere(near):
         result = tl.where(near, negative.by_product(tl.where(near, tl.abs(x), 0.0)), result)
     return result
+
+
+@triton.jit
+def of_any_float(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    """For x widened from `dtype`, a value that rounds to it correctly if it has 16 bits."""
+    if dtype.primitive_bitwidth == 16:
+        # float32 would misround a few inputs, and which ones depends on the chip's reciprocal.
+        precise = log_gamma(x.to(tl.float64))
+        near = precise.to(tl.float32)
+        # An inexact value gets an odd last bit, and so cannot become a tie of 16 bits.
+        bits = near.to(tl.int32, bitcast=True) - (tl.abs(near) > tl.abs(precise))
+        result = (bits | (near != precise)).to(tl.float32, bitcast=True)
+    else:
+        result = log_gamma(x)
+    return result
