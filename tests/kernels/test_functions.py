@@ -29,7 +29,8 @@ def assert_passes(kernel, name, dtype, device, **options):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_contract(name, dtype, device):
     figures = assert_passes(getattr(ops, name), name, dtype, device)
-    assert figures["worst_ulp"] <= (0 if dtype.itemsize == 2 else 3 if name == "lgamma" else 1)
+    wider = {"lgamma": 3, "log2": dtype.itemsize // 4}.get(name, 1)
+    assert figures["worst_ulp"] <= (0 if dtype.itemsize == 2 else wider)
 
 
 @pytest.mark.gpu

@@ -23,7 +23,7 @@ __all__ = ["OPERATORS", "load", "table"]
 
 
 def _function(
-    name: str, reference: Any, hard_inputs: Any, ulps: Tolerance = functions.WITHIN_ONE
+    name: str, reference: Any, hard_inputs: Any, ulps: Tolerance = functions.ELEMENTARY
 ) -> Operator:
     return Operator(name, reference, mpfr_oracle(getattr(gmpy2, name)), hard_inputs, ulps=ulps)
 

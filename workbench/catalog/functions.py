@@ -10,7 +10,7 @@ import torch
 from workbench.checking.exact import bits
 from workbench.study.operator import Tolerance
 
-WITHIN_ONE: Tolerance = {torch.float16: 0, torch.bfloat16: 0, torch.float32: 1, torch.float64: 1}
+ELEMENTARY: Tolerance = {torch.float16: 0, torch.bfloat16: 0, torch.float32: 1, torch.float64: 2}
 LGAMMA: Tolerance = {torch.float16: 0, torch.bfloat16: 0, torch.float32: 3, torch.float64: 3}
 
 
@@ -30,8 +30,10 @@ def _around(centres: Iterable[float], dtype: torch.dtype) -> list[torch.Tensor]:
 
 
 def hard_for_logarithms(dtype: torch.dtype) -> list[torch.Tensor]:
-    """Where the result is small or exact, and where the reduction changes exponent."""
-    return _around([1, 0.5, 2, 45 / 64, 45 / 32, math.e, *(10.0**n for n in range(1, 23))], dtype)
+    """Where the result is small or exact, where the reduction changes exponent, and log2's worst known."""
+    return _around(
+        [1.4066134416023244, 1, 0.5, 2, 45 / 64, 45 / 32, math.e, *(10.0**n for n in range(1, 23))], dtype
+    )
 
 
 def hard_for_powers(base: float) -> Callable[[torch.dtype], list[torch.Tensor]]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -9,7 +10,10 @@ from torch import Tensor
 from workbench.backend.profile import has_ptx
 from workbench.kernels import primitives
 from workbench.kernels.arithmetic import like
-from workbench.kernels.elementwise import elementwise
+from workbench.kernels.elementwise import Launch, elementwise
+
+# Each exact division is a branch, so a thread takes its elements in turn and does best with few.
+ONE_VECTOR = {("nvidia", dtype): Launch(block=1024) for dtype in (torch.float16, torch.bfloat16)}
 
 
 @triton.jit
@@ -48,7 +52,7 @@ def fast_div(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return a * _approximate_inverse(b) if has_ptx() else precise(a, b)
 
 
-@elementwise(to_float=True, backward=_reciprocal_gradient)
+@elementwise(to_float=True, backward=_reciprocal_gradient, launch=ONE_VECTOR)
 def reciprocal(x: tl.tensor) -> tl.tensor:
     return precise(like(1.0, x), x)
 
