@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, Locator, LogLocator, MaxNLocator, NullLocator
 
 from workbench.records.format import PUBLISHED
 from workbench.reporting import tables
@@ -117,12 +117,23 @@ def _looks(data: pd.DataFrame) -> tuple[Any, list[Line2D]]:
         varying = ["case"]
     colours = dict(zip(cases[varying[0]].unique(), cycle(COLOURS)))
     styles = dict(zip(cases[varying[1]].unique(), cycle(_STYLES))) if len(varying) > 1 else {}
+    if len(varying) == 1:  # when the colours run out, they start again in another style
+        turns = {
+            name: _STYLES[i // len(COLOURS) % len(_STYLES)]
+            for i, name in enumerate(colours)
+            if i >= len(COLOURS)
+        }
+    else:
+        turns = {}
 
     def look(row: pd.Series) -> dict[str, str]:
-        line, marker = styles.get(row[varying[-1]], ("-", "x" if row.origin == PUBLISHED else "o"))
+        line, marker = (styles or turns).get(row[varying[-1]], ("-", "x" if row.origin == PUBLISHED else "o"))
         return {"color": colours.get(row[varying[0]], "0.5"), "ls": line, "marker": marker}
 
-    legend = [Line2D([], [], color=colour, lw=3, label=plain(name)) for name, colour in colours.items()]
+    legend = [
+        Line2D([], [], color=colour, lw=3, ls=turns.get(name, "-")[0], label=plain(name))
+        for name, colour in colours.items()
+    ]
     legend += [
         Line2D([], [], color="0.3", ls=ls, marker=m, label=plain(name)) for name, (ls, m) in styles.items()
     ]
@@ -133,13 +144,24 @@ def _errors(rows: pd.DataFrame) -> np.ndarray:
     return np.nan_to_num(np.array([rows.ratio - rows.low, rows.high - rows.ratio])).clip(min=0)
 
 
+class _RatioTicks(Locator):
+    """Evenly spaced over a narrow range, where a logarithmic axis would have a single tick."""
+
+    def __call__(self) -> Any:
+        low, high = self.axis.get_view_interval()  # type: ignore[union-attr]
+        ticks = (
+            MaxNLocator(5, steps=[1, 2, 5, 10]) if high < 3 * low else LogLocator(subs=(1, 1.5, 2, 3, 5, 7))
+        )
+        return ticks.tick_values(low, high)
+
+
 def _ratio_scale(axes: Axes, which: str) -> None:
     """Logarithmic, so that twice as fast and twice as slow look equally far from 1."""
     axes.set(**{f"{which}scale": "log"})
     axis = axes.xaxis if which == "x" else axes.yaxis
-    axis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
+    axis.set_major_locator(_RatioTicks())
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}x"))
-    axis.set_minor_formatter(NullFormatter())
+    axis.set_minor_locator(NullLocator())
     axes.grid(axis="x" if which == "x" else "y", color="0.92")
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)
