@@ -20,6 +20,7 @@ _HOMES = {
     "Fixups": "workbench.kernels.fixups",
     "fix_up": "workbench.kernels.fixups",
     "interpreting": "workbench.backend.interpreter",
+    "inspect": "workbench.study.inspection",
     "read_logs": "workbench.records.frame",
 }
 __all__ = list(_HOMES)

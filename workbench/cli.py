@@ -139,3 +139,30 @@ def check(
             click.echo(f"Plot: {plot}")
     statuses = {each.status for each in verdicts}
     sys.exit(1 if statuses & {"wrong", "failed"} else 2 if "not run" in statuses else 0)
+
+
+@main.command()
+@click.argument("location", metavar="OP|FILE.py:FUNCTION")
+@click.option("--dtype", metavar="D", help="By default float32, or int32 for an integer operator.")
+@click.option("--target", default="sm_90", show_default=True, help="Such as sm_80 or gfx942.")
+@click.option("--show", type=click.Choice(["ttir", "ptx", "sass", "amdgcn"]), help="A listing to print.")
+@click.option("--diff", "other", metavar="OP|FILE.py:FUNCTION", help="Another function to compare with.")
+def inspect(location: str, dtype: str | None, target: str, show: str | None, other: str | None) -> None:
+    """Registers, spills and instructions by pipe. It needs no GPU."""
+    from workbench import catalog
+    from workbench.study import failure, inspection
+
+    with _bad_input_exits():
+        calls = [catalog.dense_call(each, dtype) for each in (location, other) if each]
+        try:
+            first, *rest = (
+                inspection.inspect(function, *inputs, target=target) for function, inputs in calls
+            )
+        except BadInput:
+            raise
+        except Exception as error:
+            raise click.ClickException(failure.explain(error)) from None
+        if rest:
+            click.echo(first.diff(rest[0], show) if show else first.beside(rest[0]).to_string())
+        else:
+            click.echo(first.listing(show) if show else first)

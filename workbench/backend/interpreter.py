@@ -39,6 +39,15 @@ def _typed(parameter: Any, argument: Any) -> Any:
     return _values(Slot("fp64" if parameter.annotation == "fp64" else "fp32"), argument)
 
 
+def run_untuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    """An autotuned kernel's launch where there is nothing to time: in its first configuration."""
+    config = tuner.configs[0]
+    arguments = {**kwargs, **config.all_kwargs()}
+    if config.pre_hook:
+        config.pre_hook({**dict(zip(tuner.arg_names, args, strict=False)), **arguments})
+    return tuner.fn.run(*args, **arguments)
+
+
 @contextmanager
 def interpreting() -> Iterator[None]:
     """Send this thread's `kernel[grid]` launches, and the helpers they call, to the interpreter."""
@@ -60,18 +69,12 @@ def interpreting() -> Iterator[None]:
         def bind(self: Any, instance: Any, _owner: Any = None) -> Any:
             return self if instance is None else partial(self, instance)  # x.max() and its like
 
-        def run_untuned(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if threading.get_ident() != owner:
-                return tuned_run(self, *args, **kwargs)
-            config = self.configs[0]  # there is nothing to time here
-            arguments = {**kwargs, **config.all_kwargs()}
-            if config.pre_hook:
-                config.pre_hook({**dict(zip(self.arg_names, args, strict=False)), **arguments})
-            return self.fn.run(*args, **arguments)
+        def first_configuration(self: Any, *args: Any, **kwargs: Any) -> Any:
+            return (run_untuned if threading.get_ident() == owner else tuned_run)(self, *args, **kwargs)
 
         routes = [(JITFunction, "run", run), (JITFunction, "__call__", call), (JITFunction, "__get__", bind)]
         undo.callback(interpreter._patch_lang(launcher).restore)
-        for target, name, replacement in (*routes, (Autotuner, "run", run_untuned), *REPAIRS):
+        for target, name, replacement in (*routes, (Autotuner, "run", first_configuration), *REPAIRS):
             undo.enter_context(patch.object(target, name, replacement, create=True))
         undo.enter_context(np.errstate(all="ignore"))  # a GPU overflows silently
         yield

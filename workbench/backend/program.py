@@ -9,6 +9,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from workbench.errors import BadInput
+
 # The interpreter patches triton.language for the whole process, which would derail a compile.
 LANGUAGE_LOCK = threading.RLock()
 
@@ -65,7 +67,7 @@ def target_named(name: str) -> GPUTarget:
         return GPUTarget("cuda", int(name[3:]), 32)
     if name.startswith("gfx"):
         return GPUTarget("hip", name, 64 if name.startswith("gfx9") else 32)
-    raise ValueError(f"unknown target {name!r}; name one like sm_90 or gfx942")
+    raise BadInput(f"unknown target {name!r}; name one like sm_90 or gfx942")
 
 
 def _leaves(node: Any, path: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], Any]]:

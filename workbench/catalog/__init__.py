@@ -16,6 +16,7 @@ from workbench.checking.mpfr import mpfr_oracle
 from workbench.errors import BadInput
 from workbench.kernels.gcd import INTEGERS
 from workbench.kernels.nextafter import FLOATS
+from workbench.study.case import parse_dtype
 from workbench.study.loading import load_function
 from workbench.study.operator import AS_REFERENCE, Operator, Tolerance
 
@@ -90,6 +91,18 @@ def load(name: str) -> tuple[Operator, Any]:
         raise BadInput(f"no operator {name!r}; give FILE.py:NAME, or one of {', '.join(OPERATORS)}")
     kernel = load_function(name)
     return against("torch." + name.rpartition(":")[2]), kernel
+
+
+def dense_call(name: str, dtype: str | None) -> tuple[Any, list[torch.Tensor]]:
+    """A built-in operator or FILE.py:NAME, with meta tensors for a large dense call."""
+    if ":" in name:
+        function = load_function(name)
+        operator = Operator(name, function, inputs=getattr(function, "input_count", None))
+    else:
+        operator, function = load(name)
+    chosen = parse_dtype(dtype or ("int32" if operator.dtypes == INTEGERS else "float32"))
+    operator.require(chosen)
+    return function, [torch.empty(1 << 24, dtype=chosen, device="meta")] * operator.input_count()
 
 
 def against(name: str) -> Operator:

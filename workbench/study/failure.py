@@ -49,8 +49,13 @@ def status_of(error: BaseException, function: Any, device: torch.device) -> tupl
     cannot = any(
         isinstance(each, NotImplementedError | OutOfResources | torch.OutOfMemoryError) for each in causes
     )
-    # The innermost cause. Triton wraps it once for every function on the way.
-    return NOT_RUN if cannot else FAILED, f"{type(causes[-1]).__name__}: {causes[-1]}".strip()[-2000:]
+    return NOT_RUN if cannot else FAILED, explain(error)
+
+
+def explain(error: BaseException) -> str:
+    """The innermost cause. Triton wraps it once for every function on the way."""
+    *_, cause = _causes(error)
+    return f"{type(cause).__name__}: {cause}".strip()[-2000:]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -52,6 +52,10 @@ class Operator:
         if inspect.isbuiltin(self.oracle):
             raise TypeError("an oracle takes the dtype first; for one of gmpy2's, pass mpfr_oracle(function)")
 
+    def require(self, dtype: torch.dtype) -> None:
+        if self.dtypes is not None and dtype not in self.dtypes:
+            raise BadInput(f"{self.name} takes only {', '.join(map(str, self.dtypes))}")
+
     def oracle_for(self, dtype: torch.dtype) -> Oracle | None:
         """For a result of this dtype. float64 has no wider reference, so MPFR stands in where it can."""
         return self.oracle or (mpfr.equivalent(self.reference) if dtype == torch.float64 else None)

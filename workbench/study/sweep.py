@@ -61,8 +61,7 @@ def _defined(operator: Operator, columns: Sequence[torch.Tensor]) -> torch.Tenso
 
 @lru_cache(maxsize=64)  # the oracle takes seconds, and every iteration of a study asks the same
 def swept(operator: Operator, dtype: torch.dtype, device: torch.device) -> Answers:
-    if operator.dtypes is not None and dtype not in operator.dtypes:
-        raise BadInput(f"{operator.name} takes only {', '.join(map(str, operator.dtypes))}")
+    operator.require(dtype)
     if (sample := sample_result(operator, dtype, device)) is None:
         raise BadInput(f"{operator.name} is not an elementwise function of {dtype} tensors")
     columns = inputs.sweep(dtype, operator.input_count())

@@ -15,6 +15,7 @@ from torch.compiler import is_compiling
 from torch.nn import Parameter
 
 from workbench.backend import profile
+from workbench.backend.ahead_of_time import Compiled
 from workbench.backend.device import Platform
 from workbench.backend.program import target_named
 from workbench.backend.torch_compat import is_watched
@@ -67,6 +68,10 @@ class Elementwise:
         return self._run(operands, constants, False) if result is None else result
 
     @property
+    def input_count(self) -> int:
+        return len(self._inputs)
+
+    @property
     def settings(self) -> dict[str, Any]:
         """Everything besides the math that decides what it computes and how fast, where not the default."""
         d = self._definition
@@ -95,6 +100,11 @@ class Elementwise:
 
     def compile_for(self, target: str, *inputs: Any, **constants: Constant) -> Any:
         """Triton's compiled kernel for this call on `target`, such as "sm_90". Meta tensors will do."""
+        return self.launch_for(target, inputs, constants).kernel
+
+    def launch_for(self, target: str, inputs: tuple[Any, ...], constants: dict[str, Any]) -> Compiled:
+        if len(inputs) != len(self._inputs):
+            inputs = self._bind(inputs, constants := dict(constants))
         result = promotion.describe(self._definition, inputs)
         outs = [
             torch.empty_strided(result.shape, result.strides, dtype=d, device="meta") for d in result.dtypes
@@ -106,7 +116,7 @@ class Elementwise:
         prepared = program.prepare(
             self._definition, operands, result, tables, values, platform, gpu.warp_size
         )
-        return prepared.program.compile(gpu)
+        return Compiled(prepared.program.compile(gpu), prepared.grid)
 
     def _run(self, operands: tuple[Any, ...], constants: Mapping[str, Any], dispatched: bool) -> Any:
         """Launch directly, unless an operand needs the dispatcher, which would double the host cost."""
