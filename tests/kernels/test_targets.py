@@ -23,8 +23,8 @@ from workbench.kernels.rounded_division import floor_div
 KERNELS = [
     *product([lcm, gcd], INTEGERS),
     *product([rad2deg, copysign, nextafter, log10, exp, lgamma], FLOATS),
-    *product([div, fast_div, floor_div, remquo], FLOATS[1:]),
-    *product([floor_div], INTEGERS),
+    *product([div, fast_div, remquo], FLOATS[1:]),
+    *product([floor_div], INTEGERS + FLOATS[2:]),
 ]
 
 
@@ -118,3 +118,8 @@ def test_new_sizes_share_a_few_binaries():
 def test_launch_settings_can_differ_by_target():
     tuned = rad2deg.configure(launch={"gfx942": wb.Launch(warps=2), None: wb.Launch(warps=8)})
     assert [tuned.compile_for(each, empty(4096)).metadata.num_warps for each in ("gfx942", "sm_90")] == [2, 8]
+
+
+def test_16_bit_floor_division_compiles_with_its_small_blocks():
+    assert "ld.global.v2.b32" in compiled(floor_div, "sm_90", torch.bfloat16).asm["ptx"]
+    assert "store_dword" in compiled(floor_div, "gfx942", torch.bfloat16).asm["amdgcn"]

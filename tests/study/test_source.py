@@ -1,10 +1,11 @@
+import ast
 import runpy
 from functools import partial
 from itertools import count
 
 import pytest
 
-from workbench.study.source import source_of
+from workbench.study.source import _normalised, source_of
 
 KERNEL = '''
 import torch, triton, triton.language as tl, workbench as wb
@@ -77,3 +78,8 @@ def test_lambdas_on_one_line_and_partials_are_told_apart(load):
 
 def test_lambdas_that_return_constants_are_told_apart():
     assert source_of(lambda: None).hash != source_of(lambda: 1).hash
+
+
+def test_f_strings_are_normalised_alike_in_every_python():
+    tree = ast.parse("""f"lg2{'' if keep else '.ftz'}.{width:>{n}}{d['k']!r}" """)
+    assert _normalised(tree) == "f'lg2{('' if keep else '.ftz')}.{width:>{n}}{d['k']!r}'"

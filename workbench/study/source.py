@@ -1,6 +1,7 @@
 """An iteration's source with everything that it uses, and a hash that ignores formatting."""
 
 import ast
+import copy
 import hashlib
 import inspect
 import sysconfig
@@ -18,6 +19,7 @@ import triton.language as tl
 from workbench.kernels.elementwise import Elementwise
 
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
+_QUOTES, _HIDDEN_QUOTES = "'\"", "\N{PRIME}\N{DOUBLE PRIME}"
 # Recorded by version, not by source.
 _LIBRARIES = ("torch", "triton", "numpy", "workbench.backend", "workbench.kernels.elementwise")
 
@@ -110,7 +112,7 @@ class _Collector:
             return
         self._seen[id(function)] = function
         shown, tree = _parse(function)
-        self.add(shown, ast.unparse(tree) if tree else shown)
+        self.add(shown, _normalised(tree) if tree else shown)
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         if defaults:  # as evaluated, since their text may name a variable
             self.hashed.append(f"{function.__name__} defaults {self.describe(defaults)}")
@@ -122,6 +124,26 @@ class _Collector:
                 self.add(f"# {name} = {textwrap.shorten(described, 300)}", f"{name} = {described}")
             elif isinstance(value, partial):
                 self.add(f"# {name} = {described}", described)
+
+
+def _normalised(tree: ast.AST) -> str:
+    """`ast.unparse`, but Python releases differ in how they quote an f-string that holds strings.
+
+    Inner strings are therefore hidden from it as names, and always get the quotes of `repr`.
+    """
+    tree = copy.deepcopy(tree)
+    for field in [node for node in ast.walk(tree) if isinstance(node, ast.FormattedValue)]:
+        field.value = _HideStrings().visit(field.value)
+    return ast.unparse(tree).translate(str.maketrans(_HIDDEN_QUOTES, _QUOTES))
+
+
+class _HideStrings(ast.NodeTransformer):
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        hidden = repr(node.value).translate(str.maketrans(_QUOTES, _HIDDEN_QUOTES))
+        return ast.Name(hidden) if isinstance(node.value, str) else node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        return node  # its literal parts must stay constants
 
 
 def _fills(tree: ast.AST | None, name: str) -> bool:
