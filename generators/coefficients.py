@@ -65,8 +65,10 @@ def _reciprocal_gamma(e: Any) -> Any:
     return 1 / gmpy2.gamma(1 + e)
 
 
-def _both(function: Callable[[Any], Any], low: float, high: float, single: int, double: int) -> list[Fit]:
-    return [Fit(function, low, high, single), Fit(function, low, high, double)]
+def _both(
+    function: Callable[[Any], Any], low: float, high: float, single: int, double: int
+) -> tuple[Fit, Fit]:
+    return Fit(function, low, high, single), Fit(function, low, high, double)
 
 
 POLYNOMIALS = {

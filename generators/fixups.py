@@ -21,14 +21,11 @@ DTYPES = ("float16", "bfloat16")
 
 
 @wb.elementwise
-def _unfixed(x: tl.tensor, dtype: tl.constexpr, NAME: tl.constexpr, HARDWARE: tl.constexpr) -> tl.tensor:
-    if NAME == "log" or NAME == "exp":
-        BASE: tl.constexpr = E
-    elif NAME == "log2" or NAME == "exp2":
-        BASE: tl.constexpr = TWO
-    else:
-        BASE: tl.constexpr = TEN
-    if NAME == "log" or (NAME == "log2" or NAME == "log10"):
+def _unfixed(
+    x: tl.tensor, dtype: tl.constexpr, LOGARITHM: tl.constexpr, SUFFIX: tl.constexpr, HARDWARE: tl.constexpr
+) -> tl.tensor:
+    BASE: tl.constexpr = TWO if SUFFIX == "2" else (TEN if SUFFIX == "10" else E)
+    if LOGARITHM:
         return logarithms.by_hardware(x, BASE, dtype) if HARDWARE else logarithms.by_polynomial(x, BASE)
     else:
         return exponentials.by_hardware(x, BASE, dtype) if HARDWARE else exponentials.by_polynomial(x, BASE)
@@ -36,7 +33,7 @@ def _unfixed(x: tl.tensor, dtype: tl.constexpr, NAME: tl.constexpr, HARDWARE: tl
 
 def unfixed(name: str, hardware: bool) -> Any:
     """A shipped operator without its fix-ups."""
-    return _unfixed.configure(NAME=name, HARDWARE=hardware)
+    return _unfixed.configure(LOGARITHM=name.startswith("log"), SUFFIX=name[3:], HARDWARE=hardware)
 
 
 def sweep(name: str, hardware: bool, device: torch.device) -> dict[str, dict[str, str]]:

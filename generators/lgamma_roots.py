@@ -1,6 +1,7 @@
 """Writes workbench/kernels/lgamma/roots.json. Run it as `python -m generators.lgamma_roots`."""
 
 import json
+from functools import partial
 from typing import Any
 
 import gmpy2
@@ -14,6 +15,10 @@ _FORMATS = {"single": (24, 2), "double": (53, 5)}  # significant bits, and the d
 
 def _lgamma(size: Any) -> Any:
     return gmpy2.lgamma(-size)[0]
+
+
+def _slope(root: Any, distance: Any) -> Any:
+    return _lgamma(root + distance) / distance
 
 
 def _root(pole: int, side: int) -> Any:
@@ -37,7 +42,7 @@ def _entries(bits: int, degree: int) -> list[dict[str, Any]]:
     for number, root in negative_roots().items():
         if abs(_lgamma(nearest := mpfr(root, bits))) < 1.01 * CLOSE.value:
             reach = float(1.01 * CLOSE.value / abs(gmpy2.digamma(-root)))
-            fit = Fit(lambda d, root=root: _lgamma(root + d) / d, -reach, 1.001 * reach, degree)
+            fit = Fit(partial(_slope, root), -reach, 1.001 * reach, degree)
             entries.append(
                 {
                     "number": number,

@@ -64,7 +64,7 @@ def _truth(tensor: Any) -> bool:
 
 
 def _field(constant: Any, name: str) -> Any:
-    """The compiler looks through a constexpr for the fields of a dataclass."""
+    """A dataclass passed as a constexpr has its fields at hand in a compiled kernel."""
     if not is_dataclass(value := vars(constant).get("value")):
         raise AttributeError(name)
     return getattr(value, name)

@@ -82,9 +82,7 @@ class Bench:
         """That of a case's own arguments, if they are the operator's inputs and all have the same."""
         arguments = case.arguments(0, self.device, self.seed)
         dtypes = {each.dtype if isinstance(each, torch.Tensor) else None for each in arguments}
-        with suppress(
-            BadInput
-        ):  # a reference of unknown arity, or a dtype that the checker has no inputs for
+        with suppress(BadInput):  # an unknown arity, or a dtype that the checker has no inputs for
             if len(dtypes) == 1 and len(arguments) == operator.input_count():
                 return parse_dtype(dtypes.pop())
         return None
