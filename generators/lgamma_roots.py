@@ -8,8 +8,10 @@ import gmpy2
 from gmpy2 import mpfr
 
 from generators.coefficients import Fit, interpolate
+from workbench.catalog.functions import lgamma_roots
 from workbench.kernels.lgamma.negative import CLOSE, ROOTS_FILE
 
+HALVINGS = 300
 _FORMATS = {"single": (24, 2), "double": (53, 5)}  # significant bits, and the degree
 
 
@@ -21,25 +23,10 @@ def _slope(root: Any, distance: Any) -> Any:
     return _lgamma(root + distance) / distance
 
 
-def _root(pole: int, side: int) -> Any:
-    """Its size, by bisection between the pole and the half-integer on that side."""
-    near, far = mpfr(pole), mpfr(pole + side / 2)
-    for _ in range(300):
-        middle = (near + far) / 2
-        near, far = (middle, far) if _lgamma(middle) > 0 else (near, middle)
-    return near
-
-
-def negative_roots() -> dict[int, Any]:
-    """The size of each by its number, as far as float64 can tell them from the poles."""
-    places = [(2, 1), *((n, side) for n in range(3, 19) for side in (-1, 1))]
-    return {2 * pole + (side > 0): _root(pole, side) for pole, side in places}
-
-
 def _entries(bits: int, degree: int) -> list[dict[str, Any]]:
     """The roots that a float comes close to, each with lgamma(-root - d) / d as a polynomial in d."""
     entries = []
-    for number, root in negative_roots().items():
+    for number, root in lgamma_roots(HALVINGS).items():
         if abs(_lgamma(nearest := mpfr(root, bits))) < 1.01 * CLOSE.value:
             reach = float(1.01 * CLOSE.value / abs(gmpy2.digamma(-root)))
             fit = Fit(partial(_slope, root), -reach, 1.001 * reach, degree)

@@ -8,8 +8,9 @@ import torch
 from gmpy2 import mpfr
 
 from generators.coefficients import Fit, interpolate
-from generators.lgamma_roots import negative_roots
+from generators.lgamma_roots import HALVINGS
 from workbench import mpfr_oracle
+from workbench.catalog.functions import lgamma_roots
 from workbench.kernels.lgamma import tabled
 
 # Times 2^bits, a pole so far off that its distance rounds to the same power of two from every x.
@@ -44,7 +45,7 @@ def segments(precision: str, kind: Any) -> np.ndarray:
     reach, length = (getattr(each.value, precision) for each in (tabled.REACH, tabled.FIELDS))
     bits, steps = np.finfo(kind).nmant + 1, tabled.SEGMENTS_PER_UNIT.value
     with gmpy2.context(precision=200):
-        roots = [float(mpfr(size, bits)) for size in negative_roots().values()]
+        roots = [float(mpfr(size, bits)) for size in lgamma_roots(HALVINGS).values()]
         table = np.array(
             [_row(i / steps, (i + 1) / steps, roots, bits, length) for i in range(reach * steps)], kind
         )

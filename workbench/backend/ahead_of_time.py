@@ -7,28 +7,22 @@ from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 from unittest.mock import patch
 
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
-from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
-from workbench.backend.interpreter import run_untuned
-from workbench.backend.program import LANGUAGE_LOCK
-
-
-class Compiled(NamedTuple):
-    kernel: Any
-    programs: int
+from workbench.backend.interpreter import untuned
+from workbench.backend.program import LANGUAGE_LOCK, Compiled
 
 
 @contextmanager
 def compiling(target: GPUTarget, launches: list[Compiled]) -> Iterator[None]:
     """Inside this block, this thread's `kernel[grid]` launches are compiled into `launches` and not run."""
-    owner, launch, tune = threading.get_ident(), JITFunction.run, Autotuner.run
+    owner, launch = threading.get_ident(), JITFunction.run
 
     def run(self: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> Any:
         if threading.get_ident() != owner:
@@ -42,14 +36,7 @@ def compiling(target: GPUTarget, launches: list[Compiled]) -> Iterator[None]:
         launches.append(Compiled(kernel, prod(grid(bound) if callable(grid) else grid)))
         return kernel
 
-    def first_configuration(self: Any, *args: Any, **options: Any) -> Any:
-        return (run_untuned if threading.get_ident() == owner else tune)(self, *args, **options)
-
-    with (
-        LANGUAGE_LOCK,
-        patch.object(JITFunction, "run", run),
-        patch.object(Autotuner, "run", first_configuration),
-    ):
+    with LANGUAGE_LOCK, untuned(), patch.object(JITFunction, "run", run):
         yield
 
 

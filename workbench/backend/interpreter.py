@@ -39,20 +39,27 @@ def _typed(parameter: Any, argument: Any) -> Any:
     return _values(Slot("fp64" if parameter.annotation == "fp64" else "fp32"), argument)
 
 
-def run_untuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-    """An autotuned kernel's launch where there is nothing to time: in its first configuration."""
-    config = tuner.configs[0]
-    arguments = {**kwargs, **config.all_kwargs()}
-    if config.pre_hook:
-        config.pre_hook({**dict(zip(tuner.arg_names, args, strict=False)), **arguments})
-    return tuner.fn.run(*args, **arguments)
+def untuned() -> AbstractContextManager[Any]:
+    """Where there is nothing to time, this thread's autotuned kernels take their first configuration."""
+    owner, tuned_run = threading.get_ident(), Autotuner.run
+
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() != owner:
+            return tuned_run(self, *args, **kwargs)
+        config = self.configs[0]
+        arguments = {**kwargs, **config.all_kwargs()}
+        if config.pre_hook:
+            config.pre_hook({**dict(zip(self.arg_names, args, strict=False)), **arguments})
+        return self.fn.run(*args, **arguments)
+
+    return patch.object(Autotuner, "run", run)
 
 
 @contextmanager
 def interpreting() -> Iterator[None]:
     """Send this thread's `kernel[grid]` launches, and the helpers they call, to the interpreter."""
-    with LANGUAGE_LOCK, ExitStack() as undo:
-        owner, compiled_run, tuned_run = threading.get_ident(), JITFunction.run, Autotuner.run
+    with LANGUAGE_LOCK, untuned(), ExitStack() as undo:
+        owner, compiled_run = threading.get_ident(), JITFunction.run
 
         def run(self: Any, *args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != owner:
@@ -69,12 +76,9 @@ def interpreting() -> Iterator[None]:
         def bind(self: Any, instance: Any, _owner: Any = None) -> Any:
             return self if instance is None else partial(self, instance)  # x.max() and its like
 
-        def first_configuration(self: Any, *args: Any, **kwargs: Any) -> Any:
-            return (run_untuned if threading.get_ident() == owner else tuned_run)(self, *args, **kwargs)
-
         routes = [(JITFunction, "run", run), (JITFunction, "__call__", call), (JITFunction, "__get__", bind)]
         undo.callback(interpreter._patch_lang(launcher).restore)
-        for target, name, replacement in (*routes, (Autotuner, "run", first_configuration), *REPAIRS):
+        for target, name, replacement in (*routes, *REPAIRS):
             undo.enter_context(patch.object(target, name, replacement, create=True))
         undo.enter_context(np.errstate(all="ignore"))  # a GPU overflows silently
         yield

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 from triton.backends.compiler import GPUTarget
@@ -59,6 +59,11 @@ class Program:
         }
         with LANGUAGE_LOCK:
             return triton.compile(source, target=target, options=options)
+
+
+class Compiled(NamedTuple):
+    kernel: Any
+    programs: int
 
 
 def target_named(name: str) -> GPUTarget:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import cache
+from typing import Any
 
 import gmpy2
 import torch
@@ -49,18 +50,22 @@ def hard_for_powers(base: float) -> Callable[[torch.dtype], list[torch.Tensor]]:
 
 
 @cache
-def lgamma_roots() -> list[float]:
-    """The negative roots as far as float64 can come near them: one each side of a pole, from -3 down."""
+def lgamma_roots(halvings: int) -> dict[int, Any]:
+    """The sizes of the negative roots, by bisection, as far as float64 can tell them from the poles.
 
-    def root(pole: int, side: int) -> float:
+    A root's key is twice its pole's size, and one more if it lies beyond the pole.
+    """
+
+    def root(pole: int, side: int) -> Any:
         near, far = gmpy2.mpfr(pole), gmpy2.mpfr(pole + side / 2)
-        for _ in range(80):
+        for _ in range(halvings):
             middle = (near + far) / 2
-            near, far = (middle, far) if gmpy2.lgamma(middle)[0] > 0 else (near, middle)
-        return float(near)
+            near, far = (middle, far) if gmpy2.lgamma(-middle)[0] > 0 else (near, middle)
+        return near
 
-    with gmpy2.context(precision=100):
-        return [root(-2, -1), *(root(-n, side) for n in range(3, 19) for side in (1, -1))]
+    places = [(2, 1), *((n, side) for n in range(3, 19) for side in (-1, 1))]
+    with gmpy2.context(precision=halvings + 20):
+        return {2 * pole + (side > 0): root(pole, side) for pole, side in places}
 
 
 def hard_for_lgamma(dtype: torch.dtype) -> list[torch.Tensor]:
@@ -70,4 +75,5 @@ def hard_for_lgamma(dtype: torch.dtype) -> list[torch.Tensor]:
     for _ in range(10):
         overflow = largest / (math.log(overflow) - 1)
     seams = [0.5, 1, 2, 3, -0.5, -7.5, -15.5, -31.5, -16 - 2.0**-12, -(2.0**23), -(2.0**52), overflow]
-    return _around([*lgamma_roots(), *range(-33, 0), *seams], dtype)
+    roots = [-float(size) for size in lgamma_roots(80).values()]
+    return _around([*roots, *range(-33, 0), *seams], dtype)

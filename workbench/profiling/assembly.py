@@ -5,7 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.backend.ahead_of_time import Compiled, disassemble
+from workbench.backend.ahead_of_time import disassemble
+from workbench.backend.program import Compiled
 from workbench.profiling import instructions
 
 

@@ -11,8 +11,8 @@ from unittest.mock import patch
 import pandas as pd
 import torch
 
-from workbench.backend.ahead_of_time import Compiled, compiling
-from workbench.backend.program import target_named
+from workbench.backend.ahead_of_time import compiling
+from workbench.backend.program import Compiled, target_named
 from workbench.checking.exact import as_outputs
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise

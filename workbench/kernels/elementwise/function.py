@@ -15,9 +15,8 @@ from torch.compiler import is_compiling
 from torch.nn import Parameter
 
 from workbench.backend import profile
-from workbench.backend.ahead_of_time import Compiled
 from workbench.backend.device import Platform
-from workbench.backend.program import target_named
+from workbench.backend.program import Compiled, target_named
 from workbench.backend.torch_compat import is_watched
 from workbench.kernels.elementwise import program, promotion, registration, targets
 from workbench.kernels.elementwise.definition import Constant, Definition, Table, output_dtypes
