@@ -6,6 +6,7 @@ dependencies:
   - python=3.12
   - pip
   - click
+  - cloudpickle
   - filelock
   - gmpy2
   - ipykernel

@@ -27,6 +27,12 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _own_cache(monkeypatch, tmp_path_factory):
+    """No test sees the winners that its user has stored, or adds to them."""
+    monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Makes the interpreter use many programs on small tensors, as a GPU does."""

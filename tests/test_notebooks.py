@@ -16,6 +16,17 @@ PARAMETERS = {
     "half_precision": ["-p", "dtypes", "float16"],
     "lgamma": ["-p", "dtypes", "float32", "-p", "ranges", "false"],
     "division": ["-p", "dtypes", "float32"],
+    "block_configs": [
+        "-p",
+        "operators",
+        "rad2deg,copysign",
+        "-p",
+        "dtypes",
+        "float32",
+        "-p",
+        "exponents",
+        "10",
+    ],
     "remquo": ["-p", "steps", "10"],
     "operators": ["-p", "tables", "hard_cases", "-p", "dtypes", "int8,float16,float32"],
 }

@@ -31,6 +31,22 @@ def test_all_pairs_of_8_bits(name, dtype, device):
     assert_exact(name, values.repeat_interleave(256), values.repeat(256))
 
 
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("dtype", [torch.int16, torch.int32, torch.int64])
+def test_all_pairs_that_float16_takes_from_wider_types(name, dtype, device):
+    values = torch.arange(-255, 256, device=device).to(dtype)
+    assert_exact(name, values.repeat_interleave(511), values.repeat(511))
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("dtype", [torch.int16, torch.int32, torch.int64])
+def test_values_on_each_side_of_a_floats_reach(name, dtype, device):
+    for top in (255, 256, 257, 2**15 - 1) + (2**20 - 1, 2**20) * (dtype != torch.int16):
+        near, small = top - torch.arange(128), torch.arange(-32, 32)
+        a, b = near.repeat_interleave(64).to(device, dtype), small.repeat(128).to(device, dtype)
+        assert_exact(name, torch.cat([a, -a, b, a]), torch.cat([b, b, a, a.flip(0)]))
+
+
 @pytest.mark.parametrize("fused", [False, True])
 def test_seven_float16_steps_are_needed_and_enough(fused):
     """The interpreter's fma rounds twice and a GPU's once, so the bound is derived here for both."""
@@ -119,7 +135,7 @@ def test_bool_and_floats_are_refused(name, dtype):
 def test_a_step_shrinks_its_values_as_the_termination_proof_says(device):
     @wb.elementwise
     def two_steps(a, b):
-        x, y = euclid._real_steps(euclid.to_real(a, tl.float32), euclid.to_real(b, tl.float32), 2)
+        x, y = euclid.steps(euclid.to_real(a, tl.float32), euclid.to_real(b, tl.float32), 2)
         return euclid.to_integer(tl.maximum(tl.abs(x), tl.abs(y)))
 
     a, b = torch.randint(-(2**21), 2**21, (2, 50_000), dtype=torch.int32, device=device)

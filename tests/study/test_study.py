@@ -224,14 +224,24 @@ def test_a_case_for_another_operator_is_left_out(make):
 def test_interpreter_time_is_never_stored(make, tmp_path):
     make().iterate("x", larger)
     [_, result, _] = json.loads((tmp_path / "s/x/cpu.interpreter.json").read_text())["results"]
-    assert set(result) == {"case", "status", "operator", "origin", "source_hash", "environment", "accuracy"}
+    assert set(result) == {
+        "case",
+        "status",
+        "operator",
+        "origin",
+        "source_hash",
+        "setup_hash",
+        "environment",
+        "accuracy",
+        "assembly",
+    }
 
 
 def test_the_gate_fails_only_ratios_below_it(make):
     results = [
         {"operator": "op", "case": {"name": str(r)}, "status": "passed", "ratio": r} for r in (0.89, 0.9)
     ]
-    assert make(gate=0.9)._problems(results) == ["op, 0.89: 0.890x is below the gate of 0.9x"]
+    assert make(gate=0.9)._log._problems(results) == ["op, 0.89: 0.890x is below the gate of 0.9x"]
 
 
 @pytest.mark.gpu

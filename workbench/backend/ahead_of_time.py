@@ -4,6 +4,7 @@ import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,6 +29,8 @@ def compiling(target: GPUTarget, launches: list[Compiled]) -> Iterator[None]:
         if threading.get_ident() != owner:
             return launch(self, *args, grid=grid, warmup=warmup, **options)
         backend = make_backend(target)
+        # As in a real launch, so that one finds this binary in Triton's cache.
+        options["debug"] = options.get("debug", self.debug) or triton.knobs.runtime.debug
         bound, specialised, given = create_function_from_signature(self.signature, self.params, backend)(
             *args, **options
         )
@@ -40,6 +43,7 @@ def compiling(target: GPUTarget, launches: list[Compiled]) -> Iterator[None]:
         yield
 
 
+@lru_cache(maxsize=64)
 def disassemble(cubin: bytes) -> tuple[str, str]:
     """The SASS, and the use of resources. Triton's own `asm["sass"]` stops near 4,096 instructions."""
     tools = triton.knobs.nvidia

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import torch
 import triton
+from triton.backends.compiler import GPUTarget
 
 from workbench.backend import profile
+from workbench.backend.program import target_named
 from workbench.errors import BadInput
 
 
@@ -16,6 +19,17 @@ class Platform:
 
     device: str
     profile: str
+
+
+class Chip(NamedTuple):
+    """What to compile for, and the platform whose launch settings apply."""
+
+    target: GPUTarget
+    platform: Platform
+
+    @property
+    def name(self) -> str:
+        return f"sm_{self.target.arch}" if self.target.backend == "cuda" else str(self.target.arch)
 
 
 def resolve(device: str | torch.device | None) -> torch.device:
@@ -33,14 +47,25 @@ def resolve(device: str | torch.device | None) -> torch.device:
     return torch.device("cuda", int(index) if index else torch.cuda.current_device())
 
 
-@cache
 def platform_of(device: torch.device) -> Platform:
+    return Platform("CPU", "interpreter") if device.type == "cpu" else chip_of(device).platform
+
+
+@cache
+def chip_of(device: torch.device) -> Chip:
+    """The GPU itself. With no GPU, kernels are compiled for Hopper."""
     if device.type == "cpu":
-        return Platform("CPU", "interpreter")
+        return chip_named("sm_90")
     with torch.cuda.device(device):
-        target = triton.runtime.driver.active.get_current_target()
-    chosen = profile.select(target.backend, target.arch, target.warp_size)
-    return Platform(torch.cuda.get_device_name(device), chosen.name)
+        return _chip(triton.runtime.driver.active.get_current_target(), torch.cuda.get_device_name(device))
+
+
+def chip_named(name: str) -> Chip:
+    return _chip(target_named(name), name)
+
+
+def _chip(target: GPUTarget, model: str) -> Chip:
+    return Chip(target, Platform(model, profile.select(target.backend, target.arch, target.warp_size).name))
 
 
 def warp_size(device: torch.device) -> int:

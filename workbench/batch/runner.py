@@ -37,7 +37,9 @@ def devices(name: str) -> list[torch.device]:
     ]
 
 
-def run(notebook: Path, device: torch.device, logs: Path, parameters: dict[str, Any]) -> Outcome:
+def run(
+    notebook: Path, device: torch.device, logs: Path, parameters: dict[str, Any], resume: bool = False
+) -> Outcome:
     """The executed notebook is kept beside its study's logs, also when a cell fails."""
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     logs.mkdir(parents=True, exist_ok=True)
@@ -52,7 +54,7 @@ def run(notebook: Path, device: torch.device, logs: Path, parameters: dict[str, 
                 {**parameters, "device": str(device), "logs": str(logs.resolve())},
                 kernel_name="python3",
                 language="python",
-                kernel_manager_class=_this_python(notebook, journal_path),
+                kernel_manager_class=_this_python(notebook, journal_path, resume),
                 progress_bar=sys.stderr.isatty(),
             )
         except papermill.PapermillExecutionError as error:
@@ -76,7 +78,7 @@ def run(notebook: Path, device: torch.device, logs: Path, parameters: dict[str, 
     return Outcome(executed, folders, problems + stopped)
 
 
-def _this_python(notebook: Path, journal_path: Path) -> type[AsyncKernelManager]:
+def _this_python(notebook: Path, journal_path: Path, resume: bool) -> type[AsyncKernelManager]:
     """A kernel in this very environment, whatever the notebook's kernelspec names."""
     # As in Jupyter, modules beside the notebook can be imported.
     search_path = [str(notebook.resolve().parent), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -86,6 +88,7 @@ def _this_python(notebook: Path, journal_path: Path) -> type[AsyncKernelManager]
             name: value.replace("$", "$$")  # jupyter_client expands variables in these
             for name, value in (
                 (journal.VARIABLE, str(journal_path)),
+                (journal.AGAIN, "" if resume else "1"),
                 ("PYTHONPATH", os.pathsep.join(search_path)),
             )
         },

@@ -17,6 +17,7 @@ from workbench.errors import BadInput
 from workbench.kernels.gcd import INTEGERS
 from workbench.kernels.nextafter import FLOATS
 from workbench.study.case import parse_dtype
+from workbench.study.case_table import read_cases
 from workbench.study.loading import load_function
 from workbench.study.operator import AS_REFERENCE, Operator, Tolerance
 
@@ -83,14 +84,36 @@ def table(name: str) -> Path:
     return shipped.get(name, Path(name))
 
 
-def load(name: str) -> tuple[Operator, Any]:
-    """An operator and its kernel: a built-in one by name, or FILE.py:NAME to match `torch.NAME`."""
+def load(name: str, op: str | None = None, reference: str | None = None) -> tuple[Operator, Any]:
+    """An operator and its kernel: a built-in one by name, or FILE.py:NAME to match `torch.NAME`.
+
+    `op` names a built-in operator, or `reference` a torch function, for the kernel to match instead.
+    """
+    if op and reference:
+        raise BadInput("give either --op NAME or --against torch.NAME")
+    if op and op not in OPERATORS:
+        raise BadInput(f"there is no operator {op!r}; choose from {', '.join(OPERATORS)}")
     if name in OPERATORS:
-        return OPERATORS[name], _WITH_OPTIONS.get(name) or getattr(ops, name)
-    if ":" not in name:
+        op, kernel = op or name, _WITH_OPTIONS.get(name) or getattr(ops, name)
+    elif ":" in name:
+        kernel = load_function(name)
+    else:
         raise BadInput(f"no operator {name!r}; give FILE.py:NAME, or one of {', '.join(OPERATORS)}")
-    kernel = load_function(name)
-    return against("torch." + name.rpartition(":")[2]), kernel
+    if op and not reference:
+        return OPERATORS[op], kernel
+    return against(reference or "torch." + name.rpartition(":")[2]), kernel
+
+
+def usual_dtype(operator: Operator) -> torch.dtype:
+    return torch.int32 if operator.dtypes == INTEGERS else torch.float32
+
+
+def usual_values(operator: Operator, dtype: torch.dtype | str) -> list[str]:
+    """The first and last range of values that the shipped tables have for it, or else a Case's default."""
+    cases = [case for name in ("pr_cases", "hard_cases") for case in read_cases(table(name))]
+    wanted = (operator.name.removeprefix("fast_"), parse_dtype(dtype))
+    found = [c.values for c in cases if (c.operator, c.dtype) == wanted and "number" not in c.values]
+    return list(dict.fromkeys(found[:1] + found[-1:])) or [""]
 
 
 def dense_call(name: str, dtype: str | None) -> tuple[Any, list[torch.Tensor]]:
@@ -100,7 +123,7 @@ def dense_call(name: str, dtype: str | None) -> tuple[Any, list[torch.Tensor]]:
         operator = Operator(name, function, inputs=getattr(function, "input_count", None))
     else:
         operator, function = load(name)
-    chosen = parse_dtype(dtype or ("int32" if operator.dtypes == INTEGERS else "float32"))
+    chosen = parse_dtype(dtype or usual_dtype(operator))
     operator.require(chosen)
     return function, [torch.empty(1 << 24, dtype=chosen, device="meta")] * operator.input_count()
 
@@ -110,7 +133,7 @@ def against(name: str) -> Operator:
     try:
         reference = attrgetter(name.removeprefix("torch."))(torch)
     except AttributeError:
-        raise BadInput(f"there is no {name} to compare with") from None
+        raise BadInput(f"there is no {name} to compare with; name the reference with --against") from None
     if not callable(reference):
         raise BadInput(f"{name} is not a function")
     short = name.rpartition(".")[2]

@@ -16,7 +16,7 @@ def _backward(grad: torch.Tensor, magnitude: Any, sign: Any) -> tuple[torch.Tens
     return grad * slope, torch.zeros_like(grad)
 
 
-@elementwise(to_float=True, bits=True, backward=_backward)
+@elementwise(to_float=True, bits=True, backward=_backward, tuned=True)
 def copysign(magnitude: tl.tensor, sign: tl.tensor) -> tl.tensor:
     SIGN: tl.constexpr = sign_bit(sign.dtype)
     return (magnitude & ~SIGN) | (sign & SIGN)

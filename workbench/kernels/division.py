@@ -42,21 +42,21 @@ def _reciprocal_gradient(grad: Tensor, x: Tensor) -> Tensor:
 
 
 # Rounding twice does no harm to a 16-bit quotient: float32 has two more than twice its digits.
-@elementwise(to_float=True, backward=_div_gradients)
+@elementwise(to_float=True, backward=_div_gradients, tuned=True)
 def div(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return precise(a, b)
 
 
-@elementwise(to_float=True, backward=_div_gradients)
+@elementwise(to_float=True, backward=_div_gradients, tuned=True)
 def fast_div(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return a * _approximate_inverse(b) if has_ptx() else precise(a, b)
 
 
-@elementwise(to_float=True, backward=_reciprocal_gradient, launch=ONE_VECTOR)
+@elementwise(to_float=True, backward=_reciprocal_gradient, launch=ONE_VECTOR, tuned=True)
 def reciprocal(x: tl.tensor) -> tl.tensor:
     return precise(like(1.0, x), x)
 
 
-@elementwise(to_float=True, backward=_reciprocal_gradient)
+@elementwise(to_float=True, backward=_reciprocal_gradient, tuned=True)
 def fast_reciprocal(x: tl.tensor) -> tl.tensor:
     return _approximate_inverse(x) if has_ptx() else precise(like(1.0, x), x)

@@ -49,7 +49,7 @@ def to_integer(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _real_steps(a: tl.tensor, b: tl.tensor, STEPS: tl.constexpr) -> tl.tuple:
+def steps(a: tl.tensor, b: tl.tensor, STEPS: tl.constexpr) -> tl.tuple:
     """Four instructions a step. b == 0 needs no test: a stays, and then b's quotient is zero.
 
     A product is an integer of at most 2.2 |a|, so the subtraction is exact even where fma is not fused.
@@ -75,17 +75,58 @@ def _largest(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _unfinished(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return _largest(tl.minimum(_leading_word(a), _leading_word(b))) > 0
+
+
+@triton.jit
 def real_gcd(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """Plus or minus the gcd of two results of `to_real`."""
     if a.dtype == tl.float16:
         # No pair from -255 to 255 needs an eighth step, fused or not. The tests try them all.
-        a, b = _real_steps(a, b, 7)
+        a, b = steps(a, b, 7)
     else:
-        # These counts only space out the exit test. Blocks of one-byte values already take 7 steps.
-        a, b = _real_steps(a, b, 8)
-        while _largest(tl.minimum(_leading_word(a), _leading_word(b))) > 0:
-            a, b = _real_steps(a, b, 4 if a.dtype == tl.float64 else 2)
+        # These counts only space out the exit test. They are the best of a tuning on uniform values.
+        a, b = steps(a, b, 16 if a.dtype == tl.float64 else 11)
+        if a.dtype == tl.float64:  # noqa: SIM102  (the outer test is decided when compiling)
+            if _unfinished(a, b):
+                a, b = steps(a, b, 8)
+        while _unfinished(a, b):
+            a, b = steps(a, b, 2)
     return a + b
+
+
+@triton.jit
+def by_size(a: tl.tensor, b: tl.tensor, IN_FLOATS: tl.constexpr, IN_INTEGERS: tl.constexpr) -> tl.tensor:
+    """`IN_FLOATS(x, y, b)` on the narrowest float that holds the whole block, or else `IN_INTEGERS(a, b)`."""
+    if a.dtype.primitive_bitwidth == 8:
+        result = IN_FLOATS(to_real(a, tl.float16), to_real(b, tl.float16), b)
+    else:
+        if a.dtype == tl.int16:
+            x, y = to_real(a, tl.float32), to_real(b, tl.float32)
+        else:
+            x, y = a.to(tl.float32), b.to(tl.float32)
+        ONE: tl.constexpr = unit(tl.float32) if a.dtype == tl.int16 else 1.0
+        largest = _largest(tl.maximum(tl.abs(x), tl.abs(y)))
+        if largest < ONE / unit(tl.float16):
+            result = IN_FLOATS(_rescaled(x, ONE, tl.float16), _rescaled(y, ONE, tl.float16), b)
+        elif a.dtype == tl.int16:
+            result = IN_FLOATS(x, y, b)
+        elif largest < 2.0**20:  # a reciprocal within 2^-22 then gives a quotient within a quarter
+            result = IN_FLOATS(_rescaled(x, ONE, tl.float32), _rescaled(y, ONE, tl.float32), b)
+        else:
+            result = IN_INTEGERS(a, b)
+    return result
+
+
+@triton.jit
+def _rescaled(x: tl.tensor, ONE: tl.constexpr, REAL: tl.constexpr) -> tl.tensor:
+    """From multiples of ONE to units of REAL."""
+    if ONE == 1:  # float16 takes two at a time, so narrow first
+        result = x.to(REAL) * unit(REAL)
+    else:
+        result = (x * (unit(REAL) / ONE)).to(REAL)
+    return result
 
 
 @triton.jit
@@ -102,7 +143,7 @@ def wide_gcd(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     # `rounder` allows quotients up to 2^(m-1), and the rough reciprocal may add 5.2%.
     width = _width(x, y)
     while width > 0.9 * 2.0 ** (REAL.fp_mantissa_width - 1):
-        for step in tl.static_range(4):
+        for step in tl.static_range(5 if a.dtype == tl.int64 else 4):
             # Accurate steps dispose of huge quotients, and rough ones spare the special-function unit.
             inverse = reciprocal(-y) if step < 2 else rough_negative_reciprocal(y)
             # The true result fits the type, so it does not matter if the product wraps.

@@ -52,16 +52,16 @@ def _exp10_gradient(grad: Tensor, x: Tensor) -> Tensor:
     return grad * exp10(x) * TEN.value.ln.nearest
 
 
-@elementwise(to_float=True, backward=_exp_gradient)
+@elementwise(to_float=True, backward=_exp_gradient, tuned=True)
 def exp(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return fixups.evaluate(x, by_hardware, by_polynomial, E, EXP_FIXUPS, dtype)
 
 
-@elementwise(to_float=True, backward=_exp2_gradient)
+@elementwise(to_float=True, backward=_exp2_gradient, tuned=True)
 def exp2(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return fixups.evaluate(x, by_hardware, by_polynomial, TWO, EXP2_FIXUPS, dtype)
 
 
-@elementwise(to_float=True, backward=_exp10_gradient)
+@elementwise(to_float=True, backward=_exp10_gradient, tuned=True)
 def exp10(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return fixups.evaluate(x, by_hardware, by_polynomial, TEN, EXP10_FIXUPS, dtype)

@@ -78,16 +78,16 @@ def _gradient(base: tl.constexpr, grad: Tensor, x: Tensor) -> Tensor:
     return grad / (x * base.value.ln.nearest)
 
 
-@elementwise(to_float=True, backward=partial(_gradient, E))
+@elementwise(to_float=True, backward=partial(_gradient, E), tuned=True)
 def log(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return fixups.evaluate(x, by_hardware, by_polynomial, E, LOG_FIXUPS, dtype)
 
 
-@elementwise(to_float=True, backward=partial(_gradient, TWO))
+@elementwise(to_float=True, backward=partial(_gradient, TWO), tuned=True)
 def log2(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return fixups.evaluate(x, by_hardware, by_polynomial, TWO, LOG2_FIXUPS, dtype)
 
 
-@elementwise(to_float=True, backward=partial(_gradient, TEN))
+@elementwise(to_float=True, backward=partial(_gradient, TEN), tuned=True)
 def log10(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return fixups.evaluate(x, by_hardware, by_polynomial, TEN, LOG10_FIXUPS, dtype)

@@ -21,7 +21,7 @@ def _blend(mask: tl.tensor, where_set: tl.tensor, elsewhere: tl.tensor) -> tl.te
     return (where_set & mask) | (elsewhere & ~mask)
 
 
-@elementwise(dtypes=FLOATS, bits=True, backward=_backward)
+@elementwise(dtypes=FLOATS, bits=True, backward=_backward, tuned=True)
 def nextafter(x: tl.tensor, toward: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     # Each test leaves its answer in a lane's top bit and never carries out of the lane, so two
     # 16-bit values share a register. Comparisons and selects would take them one at a time.

@@ -14,6 +14,6 @@ def _backward(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     return rad2deg(grad)
 
 
-@elementwise(to_float=True, backward=_backward)
+@elementwise(to_float=True, backward=_backward, tuned=True)
 def rad2deg(x: tl.tensor) -> tl.tensor:
     return x * tl.full((), DEGREES_PER_RADIAN, x.dtype)  # at x's own precision, not float32's

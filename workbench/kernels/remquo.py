@@ -74,7 +74,7 @@ def _gradients(grads: tuple[torch.Tensor, ...], x: Any, y: Any) -> tuple[torch.T
     return grads[0], -grads[0] * multiple
 
 
-@elementwise(outputs=[None, torch.int32], to_float=True, backward=_gradients)
+@elementwise(outputs=[None, torch.int32], to_float=True, backward=_gradients, tuned=True)
 def remquo(x: tl.tensor, y: tl.tensor) -> tl.tuple:
     rest, count = modulus(tl.abs(x), tl.abs(y))
     short = tl.abs(y) - rest  # exact where it is the smaller

@@ -102,14 +102,17 @@ def _flat(grad: torch.Tensor, a: Any, b: Any) -> tuple[torch.Tensor, torch.Tenso
     return torch.zeros_like(grad), torch.zeros_like(grad)
 
 
-@elementwise(dtypes=NUMBERS, backward=_flat)
+@elementwise(dtypes=NUMBERS, backward=_flat, tuned=True)
 def trunc_div(a: tl.tensor, b: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return _truncated(a, b, dtype) if dtype.is_floating() else _of_integers(a, b, False)
 
 
 # The long division, which few blocks need, would otherwise take twice the registers.
 @elementwise(
-    dtypes=NUMBERS, backward=_flat, launch=dict.fromkeys((torch.float16, torch.bfloat16), Launch(512))
+    dtypes=NUMBERS,
+    backward=_flat,
+    launch=dict.fromkeys((torch.float16, torch.bfloat16), Launch(512)),
+    tuned=True,
 )
 def floor_div(a: tl.tensor, b: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return _floored(a, b, dtype) if dtype.is_floating() else _of_integers(a, b, True)

@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from workbench.errors import BadInput
-from workbench.records.format import MEASURED, PUBLISHED, WRONG
+from workbench.records.format import MEASURED, PUBLISHED, WRONG, platform_stem
 from workbench.records.store import Store, read_record
 
 _TEXT = "iteration platform operator case group dtype shape layout values origin status reason verdict timer"
 _FIGURES = ["ratio", "low", "high", "time_us", "torch_us", "floor_us", "host_us", "torch_host_us"]
 _ERRORS = ["ulp", "torch_ulp"]
 _FLAGS = ["check_only", "stale", "host_bound", "throttled", "looser"]
-_COLUMNS = ["order", *_TEXT.split(), *_FIGURES, *_ERRORS, *_FLAGS, "accuracy", "source", "environment"]
+_DETAILS = ["accuracy", "assembly", "profile", "tuning", "bytes", "environment"]
+_COLUMNS = ["order", *_TEXT.split(), *_FIGURES, *_ERRORS, *_FLAGS, *_DETAILS, "source"]
 
 
 def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
@@ -31,7 +32,7 @@ def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
             record = read_record(path)
             # A record that was copied in without its manifest goes last.
             order, entry = entries.setdefault(record["iteration"], (len(entries), {"source_hashes": {}}))
-            rows += [_row(record, result, order, entry["source_hashes"]) for result in record["results"]]
+            rows += [_row(record, result, order, entry) for result in record["results"]]
         except BadInput as error:
             warnings.warn(str(error), stacklevel=2)
         except (AttributeError, TypeError, ValueError) as error:
@@ -54,9 +55,7 @@ def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
     return frame.sort_values(["order", "origin", "platform"], kind="stable", ignore_index=True)
 
 
-def _row(
-    record: dict[str, Any], result: dict[str, Any], order: int, hashes: dict[str, str]
-) -> dict[str, Any]:
+def _row(record: dict[str, Any], result: dict[str, Any], order: int, entry: dict[str, Any]) -> dict[str, Any]:
     case, times, host = result["case"], result.get("time_us", {}), result.get("host_us", {})
     low, high = result.get("interval", (None, None))
     source_hash = result.get("source_hash")
@@ -82,15 +81,23 @@ def _row(
         },
         "ulp": worst_error(result, "candidate"),
         "torch_ulp": worst_error(result, "baseline"),
-        "accuracy": dict(result.get("accuracy", {})),
+        **{key: dict(result.get(key, {})) for key in _DETAILS},
         "looser": result.get("looser", False),
         "check_only": case.get("check_only", False),
-        "stale": result["origin"] == MEASURED and source_hash != hashes.get(result["operator"], source_hash),
+        "stale": result["origin"] == MEASURED and _is_stale(result, record["platform"], entry),
         "host_bound": result.get("host_bound", False),
         "throttled": bool((result.get("clocks") or {}).get("throttled_by")),
         "source": str(record["sources"].get(source_hash, "")),
-        "environment": dict(result.get("environment", {})),
     }
+
+
+def _is_stale(result: dict[str, Any], platform: dict[str, str], entry: dict[str, Any]) -> bool:
+    if (current := entry["source_hashes"].get(result["operator"])) is None:
+        return False
+    by_dtype = entry.get("winners", {}).get(result["operator"], {}).get(platform_stem(platform), {})
+    # A case that builds its own arguments names no dtype, and its dtype's checks go stale for it.
+    winners = by_dtype.get(result["case"]["dtype"]) if "dtype" in result["case"] else result.get("winners")
+    return bool(result.get("source_hash") != current or result.get("winners") != winners)
 
 
 def worst_error(result: dict[str, Any], whose: str) -> float | None:
@@ -102,4 +109,8 @@ def worst_error(result: dict[str, Any], whose: str) -> float | None:
 def _label(platform: dict[str, str], result: dict[str, Any]) -> str:
     if result["origin"] == PUBLISHED:
         return f"{platform['device']} (published: {result.get('credit')})"
+    return platform_label(platform)
+
+
+def platform_label(platform: dict[str, str]) -> str:
     return platform["device"] + ("" if platform["profile"] == "nvidia" else f" ({platform['profile']})")

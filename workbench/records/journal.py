@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 VARIABLE = "WORKBENCH_JOURNAL"
+AGAIN = "WORKBENCH_AGAIN"  # set when a run is to measure unchanged iterations too
 
 
 def note(**event: Any) -> None:

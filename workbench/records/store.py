@@ -31,9 +31,18 @@ class Store:
         return manifest
 
     def declare(
-        self, name: str, note: str, hashes: Mapping[str, str], after: str | None, gate: float | None
+        self,
+        name: str,
+        note: str,
+        hashes: Mapping[str, str],
+        after: str | None,
+        gate: float | None,
+        winners: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
-        """Make these an iteration's current note and hashes, and keep it later than the iteration `after`."""
+        """Make these an iteration's current note and hashes, and keep it later than the iteration `after`.
+
+        `winners` is by operator and platform. Other platforms keep theirs while the source is the same.
+        """
         format.file_name(name)
         if not isinstance(note, str):
             raise TypeError(f"a note must be text, not {type(note).__name__}")
@@ -44,7 +53,12 @@ class Store:
             if name in order and after in order and order.index(name) < order.index(after):
                 entries[name] = entries.pop(name)
             earlier = entries.get(name, {}).get("source_hashes", {})
+            known = entries.get(name, {}).get("winners", {})
+            for operator, source_hash in hashes.items():
+                kept = known.get(operator, {}) if earlier.get(operator) == source_hash else {}
+                known[operator] = _filled({**kept, **(winners or {}).get(operator, {})})
             entries[name] = {"name": name, "note": note, "source_hashes": {**earlier, **hashes}}
+            entries[name] |= _filled({"winners": _filled(known)})
             write_atomically(
                 self.manifest_path, format.dumps(manifest | {"gate": gate, "iterations": [*entries.values()]})
             )
@@ -59,7 +73,7 @@ class Store:
         """Add results to a record. Each replaces only the one for its own operator and case."""
         if not results:
             return
-        path = self.folder / format.file_name(iteration) / f"{format.platform_stem(platform)}.json"
+        path = self._path(iteration, platform)
         with self._locked():
             record = read_record(path) if path.exists() else {"results": [], "sources": {}}
             merged = {
@@ -78,6 +92,15 @@ class Store:
             }
             write_atomically(path, format.dumps(document))
 
+    def results(self, iteration: str, platform: dict[str, str], operator: str) -> dict[str, dict[str, Any]]:
+        """By case name."""
+        path = self._path(iteration, platform)
+        logged = read_record(path)["results"] if path.exists() else []
+        return {each["case"]["name"]: each for each in logged if each["operator"] == operator}
+
+    def _path(self, iteration: str, platform: dict[str, str]) -> Path:
+        return self.folder / format.file_name(iteration) / f"{format.platform_stem(platform)}.json"
+
     def record_paths(self) -> list[Path]:
         return sorted(self.folder.glob("*/*.json"))
 
@@ -86,6 +109,10 @@ class Store:
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / ".lock"):
             yield
+
+
+def _filled(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in mapping.items() if value}
 
 
 def read_record(path: Path) -> dict[str, Any]:

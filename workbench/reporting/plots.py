@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+import zlib
 from itertools import cycle
 from typing import Any
 
@@ -18,7 +19,8 @@ from workbench.reporting import tables
 # Okabe and Ito's palette, which stays distinct with the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
 _STYLES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))
-_RATIO = "torch's time / ours"
+_MODELS = ("H100", "H200", "A100")
+RATIO = "torch's time / ours"
 
 
 class Plot(Figure):
@@ -33,15 +35,27 @@ class Plot(Figure):
         return self.png()
 
 
+def notice(text: str) -> Plot:
+    figure = Plot(figsize=(7, 0.8))
+    figure.text(0.5, 0.5, text, ha="center", va="center")
+    return figure
+
+
+def platform_look(platform: str) -> dict[str, Any]:
+    """The same in every plot, whichever other platforms it has."""
+    place = next((i for i, model in enumerate(_MODELS) if model in platform and "(" not in platform), None)
+    if place is not None:
+        return {"color": COLOURS[place], "marker": _STYLES[place][1]}
+    number = zlib.crc32(platform.encode())
+    others = COLOURS[len(_MODELS) :]
+    return {"color": others[number % len(others)], "marker": "v<>PXph*"[number // len(others) % 8]}
+
+
 def ratios(frame: pd.DataFrame) -> Plot:
     """By iteration where several were timed, and otherwise by case."""
     timed = frame[~frame.stale].dropna(subset="ratio")
     if timed.empty:
-        figure = Plot(figsize=(7, 0.8))
-        figure.text(
-            0.5, 0.5, "No current timings in the logs: run this study on a GPU.", ha="center", va="center"
-        )
-        return figure
+        return notice("No current timings in the logs: run this study on a GPU.")
     comparing = timed.order.nunique() > 1 or (timed.origin == PUBLISHED).any()
     return by_iteration(timed) if comparing else by_case(timed)
 
@@ -71,8 +85,8 @@ def by_iteration(timed: pd.DataFrame) -> Plot:
             axes.set_xticks(range(len(labels)), labels, rotation=40, ha="right")
             axes.axvline(len(steps) - 0.5, color="0.8", lw=0.8)
             axes.axhline(1, color="0.3", lw=1)
-            _ratio_scale(axes, "y")
-        row[0].set_ylabel(plain(f"{operator}: {_RATIO}"))
+            ratio_scale(axes, "y")
+        row[0].set_ylabel(plain(f"{operator}: {RATIO}"))
     figure.legend(
         handles=legend, loc="outside lower center", ncols=min(len(legend), 3 + len(platforms)), frameon=False
     )
@@ -101,8 +115,8 @@ def by_case(timed: pd.DataFrame) -> Plot:
         axes.axvline(1, color="0.3", lw=1)
         axes.use_sticky_edges = False
         axes.set_title(plain(platform), fontsize=10)
-        axes.set_xlabel(_RATIO)
-        _ratio_scale(axes, "x")
+        axes.set_xlabel(RATIO)
+        ratio_scale(axes, "x")
     row[0].set_yticks(range(len(position)), map(plain, position), fontsize=7.5)
     row[0].set_ylim(len(position), -1)
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
@@ -155,7 +169,7 @@ class _RatioTicks(Locator):
         return ticks.tick_values(low, high)
 
 
-def _ratio_scale(axes: Axes, which: str) -> None:
+def ratio_scale(axes: Axes, which: str) -> None:
     """Logarithmic, so that twice as fast and twice as slow look equally far from 1."""
     axes.set(**{f"{which}scale": "log"})
     axis = axes.xaxis if which == "x" else axes.yaxis

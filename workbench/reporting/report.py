@@ -2,7 +2,7 @@
 
 import difflib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from workbench.errors import BadInput
 from workbench.records.format import FAILED, MEASURED, NOT_RUN, PASSED, PUBLISHED, WRONG
 from workbench.records.frame import read_logs
 from workbench.records.store import Store, write_atomically
-from workbench.reporting import accuracy, markdown, plots, tables
+from workbench.reporting import accuracy, evidence, heat_maps, markdown, plots, roofline, sizes, tables
 from workbench.reporting.markdown import figure
 
 _COUNTS = [PASSED, WRONG, FAILED, NOT_RUN, "stale"]
@@ -37,12 +37,11 @@ def export(logs: Path, study: str, out: Path | None = None, link_base: str = "")
         raise BadInput(f"{logs} has no results for {study!r} (its studies: {known}); run it, or pass --logs")
 
     path = store.folder / "README.md" if out is None else out / f"{store.folder.name}.md"
-    image = ""
-    if frame[~frame.stale].ratio.notna().any():
-        image = f"{store.folder.name}-ratios.png"
-        write_atomically(path.with_name(image), plots.ratios(frame).png())
-        image = _link(link_base, image)
-    render = _renderer(frame, store.manifest(), image, unreadable)
+    images = {}
+    for name, title, draw in _figures(frame):
+        write_atomically(image := path.with_name(f"{store.folder.name}-{name}.png"), draw(frame).png())
+        images[title] = _link(link_base, image.name)
+    render = _renderer(frame, store.manifest(), images, unreadable)
     text, full = render(full="", sources=True), path.with_name(f"{store.folder.name}-full.md")
     if len(text) > _COMMENT_LIMIT:  # leave out the cases, and if that is not enough, the sources too
         write_atomically(full, text)
@@ -55,12 +54,25 @@ def export(logs: Path, study: str, out: Path | None = None, link_base: str = "")
     return path
 
 
+def _figures(frame: pd.DataFrame) -> Iterator[tuple[str, str, Callable[[pd.DataFrame], plots.Plot]]]:
+    """The file name, title and drawing of each plot that these logs have something for."""
+    current = tables.current(frame)
+    if frame[~frame.stale].ratio.notna().any():
+        yield "ratios", "Ratios against torch", plots.ratios
+    if len(sizes.series(tables.latest(frame))):
+        yield "sizes", "Ratio against size", lambda frame: sizes.by_size(tables.latest(frame))
+    if any("fastest" in each for each in current.tuning):
+        yield "tuning", "Time by configuration", lambda frame: heat_maps.heat_maps(frame, {})
+    if any(current.profile):
+        yield "roofline", "Roofline", roofline.roofline
+
+
 def _link(base: str, name: str) -> str:
     return quote(base.rstrip("/"), safe=":/%@") + "/" + name if base else name
 
 
 def _renderer(
-    frame: pd.DataFrame, manifest: dict[str, Any], image: str, unreadable: list[str]
+    frame: pd.DataFrame, manifest: dict[str, Any], images: dict[str, str], unreadable: list[str]
 ) -> Callable[..., str]:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("workbench", "reporting"),
@@ -82,7 +94,7 @@ def _renderer(
         summary=_summary(final, ["platform", "operator"]),
         by_group=_summary(grouped, ["platform", "group", "operator"]) if grouped.group.nunique() > 1 else "",
         unreadable=unreadable,
-        image=image,
+        images=images,
         iterations=_iterations(frame, manifest),
         platforms=[
             _platform(name, rows, final)
@@ -141,6 +153,7 @@ def _iterations(frame: pd.DataFrame, manifest: dict[str, Any]) -> list[dict[str,
                 "looser": accuracy.ulps(ours.ulp.max()) if ours.looser.any() and ours.ulp.max() > 0 else "",
                 "table": markdown.table(header, rows),
                 "problems": _problems(tables.current(ours)),
+                "evidence": evidence.sections(ours),
                 **_change(previous_source, source),
             }
         )

@@ -1,8 +1,8 @@
 """One function on all its cases: check everything, and time it only if nothing was wrong."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -12,19 +12,43 @@ import torch
 
 import workbench
 from workbench.backend import environment
+from workbench.backend.device import platform_of
+from workbench.backend.source import Source, source_of
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
 from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.profiling.timing import Timer
-from workbench.records.format import MEASURED, PASSED, WRONG
+from workbench.records.format import MEASURED, PASSED, WRONG, platform_stem
+from workbench.study import failure
 from workbench.study.accuracy import check
 from workbench.study.case import Case, parse_dtype, reduced
 from workbench.study.operator import Operator, Tolerance
-from workbench.study.source import Source
+from workbench.study.progress import progress
+from workbench.study.stored_winners import in_use
 from workbench.study.sweep import sample_result, swept
 from workbench.study.trial import Trial
 
 Function = Callable[..., Any]
+Result = dict[str, Any]
+
+_SAME_FOR_REUSE = ("torch", "triton", "workbench", "seed")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One function for one operator. `source` is what its results are logged under."""
+
+    operator: Operator
+    function: Function
+    source: Source
+    cases: Sequence[Case]
+    ulps: Tolerance = None
+    vary: Callable[[Function, Mapping[str, Any]], Function] | None = None
+    """For a tuned iteration, what applies settings to the function."""
+
+    def as_run(self, result: Result) -> Function:
+        """The function with the settings that this result was measured with."""
+        return self.vary(self.function, result.get("settings", {})) if self.vary else self.function
 
 
 @dataclass(frozen=True)
@@ -36,47 +60,107 @@ class Bench:
     exhaustive: bool
     other_layouts: bool
 
-    def run(
-        self,
-        operator: Operator,
-        function: Function,
-        source: Source,
-        cases: Sequence[Case],
-        ulps: Tolerance,
-        results: list[Any],
-    ) -> None:
-        """Add to `results` as each is finished, so that an interruption keeps it."""
-        on_gpu = self.device.type == "cuda"
-        common = {
-            "operator": operator.name,
-            "origin": MEASURED,
-            "source_hash": source.hash,
-            **({} if ulps is None else {"looser": True}),
-            "environment": {
-                **environment.describe(self.device, self.logs),
-                "workbench": workbench.__version__,
-                "seed": self.seed,
-                "date": datetime.now(UTC).isoformat(timespec="seconds"),
-            },
-        }
-        chosen = list(cases if on_gpu else map(reduced, cases))
-        dtypes = [case.dtype or self._built_dtype(operator, case) for case in chosen]
-        checks = [self._check(operator, function, each, ulps) for each in dict.fromkeys(dtypes) if each]
-        checks = [each | common for each in checks if each]
-        pending = []
-        for case, dtype in zip(chosen, dtypes, strict=True):
-            inputs = 0 if case.build else operator.input_count()
-            build = partial(case.arguments, inputs, self.device, self.seed)
-            elementwise = dtype and sample_result(operator, dtype, self.device) is not None
-            known = swept(operator, dtype, self.device) if elementwise else None
-            attempt = Trial(operator, function, build, case.out, self.device, ulps, known)
-            pending.append((attempt, {"case": case.as_data(), **attempt.check(), **common}))
+    def run(self, attempt: Attempt, earlier: Mapping[str, Result], results: list[Result]) -> None:
+        """Add to `results` as each is finished, so that an interruption keeps it.
 
-        results += checks
-        sound = all(each["status"] != WRONG for each in [*checks, *(result for _, result in pending)])
-        for attempt, result in pending:
-            timed = on_gpu and sound and result["status"] == PASSED
-            results.append(result | attempt.time(self.timer) if timed else result)
+        Those of `earlier`, by case name, that still hold are added as they are.
+        """
+        checked: list[tuple[Result, Trial | None]] = []
+        on_gpu, done = self.device.type == "cuda", 0
+        try:
+            checked.extend(self.verdicts(attempt, earlier))
+            sound = all(result["status"] != WRONG for result, _ in checked)
+            for result, trial in progress(checked, f"timing {attempt.operator.name}"):
+                if trial and on_gpu and sound and result["status"] == PASSED:
+                    result |= trial.time(self.timer)
+                results.append(result)
+                done += 1
+        finally:  # a fault, or a check that needs no timing, is finished too
+            results += [result for result, trial in checked[done:] if not trial or result["status"] != PASSED]
+
+    def verdicts(
+        self, attempt: Attempt, earlier: Mapping[str, Result]
+    ) -> Iterator[tuple[Result, Trial | None]]:
+        """The checker's for each dtype, and then each case's, with its trial if that is still to be timed."""
+        cases = [(case, self.dtype_of(attempt.operator, case)) for case in self.sized(attempt.cases)]
+        checks = [(None, dtype) for dtype in dict.fromkeys(dtype for _, dtype in cases) if dtype]
+        facts = self.facts()
+        for case, dtype in progress([*checks, *cases], f"checking {attempt.operator.name}"):
+            head = self.head(attempt, case, dtype, facts)
+            if self.holds(old := earlier.get(head["case"]["name"], {}), head):
+                yield old, None
+            elif case:
+                trial = self.trial(attempt, case)
+                yield head | trial.check(), trial
+            elif verdict := self._check(attempt, dtype):
+                yield head | verdict, None
+            failure.require_working(self.device)
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            **environment.describe(self.device, self.logs),
+            "workbench": workbench.__version__,
+            "seed": self.seed,
+            "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+
+    def head(self, attempt: Attempt, case: Case | None, dtype: Any, facts: dict[str, Any]) -> Result:
+        """What a result says before anything has run. With no case it is the checker's."""
+        name = dtype_name(dtype) if dtype else ""
+        hard_inputs = {"name": f"{name} hard inputs", "dtype": name, "check_only": True}
+        winners = in_use(attempt.source, self.device)[platform_stem(asdict(platform_of(self.device)))].get(
+            name
+        )
+        setup = (
+            attempt.operator,
+            attempt.ulps,
+            self.exhaustive,
+            self.other_layouts,
+            case and case.build,
+            bool(attempt.vary),
+        )
+        return {
+            "case": case.as_data() if case else hard_inputs,
+            "operator": attempt.operator.name,
+            "origin": MEASURED,
+            "source_hash": attempt.source.hash,
+            "setup_hash": source_of(setup).hash,
+            **({"winners": winners} if winners else {}),
+            **({} if attempt.ulps is None else {"looser": True}),
+            "environment": facts,
+        }
+
+    def holds(self, old: Result, head: Result) -> bool:
+        """Whether a logged result is a pass of the same code on the same work, measured in the same way."""
+        timed = self.device.type == "cuda" and not head["case"].get("check_only")
+        return (
+            old.get("status") == PASSED
+            and all(
+                old.get(key) == head.get(key)
+                for key in ("case", "origin", "source_hash", "winners", "looser")
+            )
+            and old.get("setup_hash") in (None, head["setup_hash"])
+            and all(
+                old.get("environment", {}).get(key) == head["environment"][key] for key in _SAME_FOR_REUSE
+            )
+            and (not timed or old.get("timer") == asdict(self.timer))
+        )
+
+    def sized(self, cases: Sequence[Case]) -> list[Case]:
+        return list(cases if self.device.type == "cuda" else map(reduced, cases))
+
+    def builder(self, operator: Operator, case: Case) -> Callable[[], Sequence[Any]]:
+        return partial(case.arguments, 0 if case.build else operator.input_count(), self.device, self.seed)
+
+    def trial(self, attempt: Attempt, case: Case) -> Trial:
+        operator, dtype = attempt.operator, self.dtype_of(attempt.operator, case)
+        elementwise = dtype and sample_result(operator, dtype, self.device) is not None
+        known = swept(operator, dtype, self.device) if elementwise else None
+        build = self.builder(operator, case)
+        return Trial(operator, attempt.function, build, case.out, self.device, attempt.ulps, known)
+
+    def dtype_of(self, operator: Operator, case: Case) -> torch.dtype | None:
+        return case.dtype or self._built_dtype(operator, case)
 
     def _built_dtype(self, operator: Operator, case: Case) -> torch.dtype | None:
         """That of a case's own arguments, if they are the operator's inputs and all have the same."""
@@ -87,11 +171,9 @@ class Bench:
                 return parse_dtype(dtypes.pop())
         return None
 
-    def _check(
-        self, operator: Operator, function: Function, dtype: torch.dtype, ulps: Tolerance
-    ) -> dict[str, Any]:
+    def _check(self, attempt: Attempt, dtype: Any) -> Result:
         """The checker's verdict in one dtype. Unless it is elementwise, an operator has only hard inputs."""
-        case = {"name": f"{dtype_name(dtype)} hard inputs", "dtype": dtype_name(dtype), "check_only": True}
+        operator, function, ulps = attempt.operator, attempt.function, attempt.ulps
         if sample_result(operator, dtype, self.device) is not None:
             verdict = check(
                 function,
@@ -104,14 +186,11 @@ class Bench:
                 other_layouts=self.other_layouts and not isinstance(function, Elementwise),
             )
             reason = {} if verdict.status == PASSED else {"reason": verdict.detail}
-            return {"case": case, "status": verdict.status, **reason, "accuracy": verdict.figures}
+            return {"status": verdict.status, **reason, "accuracy": verdict.figures}
         if not operator.hard_inputs:
             return {}
         build = partial(_moved, operator.hard_inputs(dtype), self.device)
-        return {
-            "case": case,
-            **Trial(operator, function, build, False, self.device, ulps, judge_all=True).check(),
-        }
+        return Trial(operator, function, build, False, self.device, ulps, judge_all=True).check()
 
 
 def _moved(tensors: Sequence[torch.Tensor], device: torch.device) -> list[torch.Tensor]:

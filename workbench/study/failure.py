@@ -9,8 +9,8 @@ from triton.compiler import CompilationError
 from triton.runtime.errors import OutOfResources
 
 from workbench.backend.interpreter import running_on
+from workbench.backend.source import source_of
 from workbench.records.format import FAILED, NOT_RUN
-from workbench.study.source import source_of
 
 _INTERPRETER_LACKS = ("libdevice", "inline_asm_elementwise")
 
@@ -50,6 +50,18 @@ def status_of(error: BaseException, function: Any, device: torch.device) -> tupl
         isinstance(each, NotImplementedError | OutOfResources | torch.OutOfMemoryError) for each in causes
     )
     return NOT_RUN if cannot else FAILED, explain(error)
+
+
+def require_working(device: torch.device) -> None:
+    """After an illegal memory access CUDA refuses all work, and only a new process helps."""
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+    except RuntimeError as error:
+        raise RuntimeError(
+            f"a kernel crashed the GPU context ({str(error).splitlines()[0]}). Restart the Python kernel; "
+            "the logs are intact."
+        ) from None
 
 
 def explain(error: BaseException) -> str:

@@ -3,7 +3,9 @@
 import difflib
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
@@ -12,12 +14,14 @@ import pandas as pd
 import torch
 
 from workbench.backend.ahead_of_time import compiling
-from workbench.backend.program import Compiled, target_named
+from workbench.backend.device import Chip, chip_named
+from workbench.backend.program import Compiled
 from workbench.checking.exact import as_outputs
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
 from workbench.profiling.assembly import Assembly, describe
 
+_MOST_LOGGED = 4
 # Addresses, source positions and register numbers, which differ between two builds of the same logic.
 _INCIDENTAL = re.compile(
     r"/\*[0-9a-f]+\*/|\s*loc\(.*|^\s*(\.loc|#loc|//|;).*|(?<=\b[Rvs])\d+\b|(?<=\bUR)\d+|(?<=%)[a-z]*\d+"
@@ -65,30 +69,57 @@ class Inspection:
 
 def inspect(function: Callable[..., Any], *inputs: Any, target: str = "sm_90") -> Inspection:
     """Compile the kernels that `function(*inputs)` launches. Only the tensors' forms matter."""
-    gpu, owner, call = target_named(target), threading.get_ident(), Elementwise.__call__
+    return Inspection([describe(*each) for each in compile_call(function, inputs, chip_named(target))])
+
+
+def compile_call(
+    function: Callable[..., Any], inputs: Sequence[Any], chip: Chip
+) -> list[tuple[str, Compiled, int]]:
+    """Each launch's name and binary, with the size of the call's result."""
+    owner, call = threading.get_ident(), Elementwise.__call__
     launches: list[Compiled] = []
     names: dict[int, str] = {}
 
     def compile_instead(self: Elementwise, *operands: Any, out: Any = None, **constants: Any) -> Any:
         if threading.get_ident() == owner:
-            names[len(launches)] = self.math.fn.__name__
-            launches.append(self.launch_for(target, operands, constants))
+            names[len(launches)] = self.definition.name
+            launches.append(self.launch_for(chip, operands, constants))
         return call(self, *operands, out=out, **constants)
 
-    with compiling(gpu, launches), patch.object(Elementwise, "__call__", compile_instead), torch.no_grad():
-        forms = [*map(_form, inputs)]
+    with (
+        compiling(chip.target, launches),
+        patch.object(Elementwise, "__call__", compile_instead),
+        torch.no_grad(),
+    ):
+        forms = [*map(form_of, inputs)]
         results = [*as_outputs(function(*forms)), *forms]  # an in-place function may return nothing
     if not launches:
         raise BadInput(f"{getattr(function, '__name__', 'the function')} launched no Triton kernel")
     elements = next(each.numel() for each in results if isinstance(each, torch.Tensor))
     if not elements:
         raise BadInput("an empty tensor has no instructions for each element; give one with a size")
-    return Inspection(
-        [describe(names.get(i, each.kernel.name), each, elements) for i, each in enumerate(launches)]
-    )
+    return [(names.get(i, each.kernel.name), each, elements) for i, each in enumerate(launches)]
 
 
-def _form(x: Any) -> Any:
+def summaries(calls: Sequence[tuple[Callable[..., Any], Sequence[Any]]], chip: Chip) -> list[dict[str, Any]]:
+    """What a record keeps of each call's assembly: nothing, if it cannot run on meta tensors."""
+
+    def summary(launches: list[tuple[str, Compiled, int]]) -> dict[str, Any]:
+        with suppress(Exception):  # another vendor's binary
+            kernels = [{"kernel": each[0], **describe(*each).summary} for each in launches[:_MOST_LOGGED]]
+            return {"target": chip.name, "kernels": kernels} if kernels else {}
+        return {}
+
+    compiled: list[list[tuple[str, Compiled, int]]] = [[] for _ in calls]
+    for launches, (function, inputs) in zip(compiled, calls, strict=True):
+        with suppress(Exception):
+            launches += compile_call(function, inputs, chip)
+    with ThreadPoolExecutor() as pool:  # the disassembler is a process, and takes half a second to start
+        return list(pool.map(summary, compiled))
+
+
+def form_of(x: Any) -> Any:
+    """A tensor's twin on the meta device."""
     if not isinstance(x, torch.Tensor):
         return x
     storage = torch.empty(x.untyped_storage().nbytes() // x.itemsize, dtype=x.dtype, device="meta")

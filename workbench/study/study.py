@@ -11,20 +11,22 @@ import pandas as pd
 import torch
 
 from workbench.backend.device import platform_of, resolve
+from workbench.backend.source import source_of
 from workbench.errors import BadInput
+from workbench.profiling import ncu
 from workbench.profiling.timing import Timer
-from workbench.records import journal, published
+from workbench.records import published
 from workbench.records.csv_rows import loosely
-from workbench.records.format import FAILED, WRONG
-from workbench.records.frame import read_logs
+from workbench.records.frame import platform_label, read_logs
 from workbench.records.store import Store
-from workbench.reporting import plots, tables
-from workbench.study.bench import Bench, Function
+from workbench.reporting import heat_maps, plots, profiles, roofline, sizes, tables, tuning
+from workbench.study import profiling
+from workbench.study.bench import Attempt, Bench, Function
 from workbench.study.case import Case
+from workbench.study.logbook import Logbook
 from workbench.study.operator import Operator, Tolerance, as_operator, check_tolerance
-from workbench.study.source import source_of
-
-_MOST_PROBLEMS = 3
+from workbench.study.tuning.space import Space
+from workbench.study.tuning.tunings import Tunings
 
 
 class Study:
@@ -55,14 +57,11 @@ class Study:
     ) -> None:
         self.name, self.device, self.logs = name, resolve(device), Path(logs)
         self._store = Store(self.logs, name)
+        self.folder, self.platform = self._store.folder, platform_label(asdict(platform_of(self.device)))
         self._operators = _operators(name, reference)
         self._cases = self._by_operator(cases)
-        self._gate = gate
         self._bench = Bench(self.device, self.logs, timer or Timer(), seed, exhaustive, other_layouts)
-        self._only = [only] if isinstance(only, str) else list(only)
-        self._platform = asdict(platform_of(self.device))
-        self._declared: list[str] = []
-        journal.note(folder=str(self._store.folder.resolve()), only=self._only)
+        self._log = Logbook(self._store, self._bench, [only] if isinstance(only, str) else list(only), gate)
 
     def iterate(
         self,
@@ -72,39 +71,89 @@ class Study:
         note: str = "",
         cases: Iterable[Case] | None = None,
         ulps: Tolerance = None,
+        again: bool = False,
     ) -> pd.DataFrame:
         """Check one attempt, time it if it is right, log it, and return a row for each case.
 
         In a study of several operators, `function` maps their names to callables. `cases` stands in
         for the study's own. `ulps` declares a looser contract than the operator's; the error is then
         shown beside each ratio. A wrong or failing attempt is logged as that and raises nothing.
+        What the logs already hold for this code is not measured, unless `again`.
         """
-        check_tolerance(ulps)
-        functions = self._by_name(function)
-        chosen = self._cases if cases is None else self._by_operator(cases)
-        sources = {operator: source_of(each) for operator, each in functions.items()}
-        if name not in self._declared:
-            self._declared.append(name)
-        earlier = self._declared[: self._declared.index(name)]
-        hashes = {operator: source.hash for operator, source in sources.items()}
-        self._store.declare(name, note, hashes, after=earlier[-1] if earlier else None, gate=self._gate)
-
-        results: list[dict[str, Any]] = []
-        if self._only and name not in self._only:
-            print(f"Skipped {name}: only {', '.join(self._only)} will run.")
-        else:
-            try:
-                for operator, each in functions.items():
-                    self._bench.run(
-                        self._operators[operator], each, sources[operator], chosen[operator], ulps, results
-                    )
-            finally:  # an interruption keeps what had finished
-                self._store.write(name, self._platform, results, {s.hash: s.text for s in sources.values()})
-        problems = self._problems(results)
-        journal.note(iteration=name, problems=problems)
-        for problem in problems[:_MOST_PROBLEMS]:  # in full, since the table cuts a long reason short
-            print(f"{name}: {problem}", file=sys.stderr)
+        results = self._log.run(name, note, self._attempts(function, cases, ulps), self._bench.run, again)
         return tables.just_run(results, several_operators=len(self._operators) > 1)
+
+    def tune(
+        self,
+        name: str,
+        function: Function | Mapping[str, Function],
+        space: Space | None = None,
+        *,
+        note: str = "",
+        cases: Iterable[Case] | None = None,
+        ulps: Tolerance = None,
+        sweep: bool = False,
+        store: bool = True,
+        again: bool = False,
+    ) -> pd.DataFrame:
+        """Find the fastest right settings for each dtype, and log them as the iteration `name`.
+
+        space: the values to try for block, warps, stages, registers and the constexprs of an
+            `@elementwise` function, or for the keyword parameters of a launcher.
+        sweep: time every configuration in full, instead of searching.
+        store: whether an `@elementwise(tuned=True)` function is to use the winners from now on.
+        """
+        tunings = Tunings(self._bench, space, sweep, store)
+        attempts = [tunings.prepared(each) for each in self._attempts(function, cases, ulps)]
+        self._log.run(name, note, attempts, tunings.run, again)
+        return tuning.summary(self._rows([name]))
+
+    def profile(
+        self,
+        *iterations: str | Function,
+        cases: Iterable[Case] | None = None,
+        keep: str | Path | None = None,
+        timeout_s: float = 120,
+        again: bool = False,
+    ) -> pd.DataFrame:
+        """Run ncu on these iterations and on torch, log the figures, and say what limits each kernel.
+
+        An iteration is a name, or a callable, which is first iterated if need be. The default is the last.
+        `keep` names a .ncu-rep file to write. Where ncu cannot run, that is said and nothing raises.
+        """
+        names = [self._name_of(each) for each in iterations or list(self._log.attempts)[-1:]]
+        if not names:
+            raise BadInput("there is nothing to profile yet; pass a function, or call iterate first")
+        wanted = None if cases is None else {c.name for own in self._by_operator(cases).values() for c in own}
+        try:
+            profiling.add(self._log, names, wanted, Path(keep) if keep else None, timeout_s, again)
+        except ncu.Unavailable as error:
+            print(f"No new profile: {error}", file=sys.stderr)
+        rows = self._rows(names)
+        table = profiles.table(rows if wanted is None else rows[rows.case.isin(wanted)])
+        for each in table[table.iteration == names[-1]].itertuples():
+            print(f"{each.platform}, {each.case}: {each.diagnosis}")
+        return table
+
+    def assembly(self) -> pd.DataFrame:
+        """Registers, spills, widths and instructions by pipe, for each iteration and dtype in the logs."""
+        return profiles.assembly(self.results())
+
+    def trials(self, name: str) -> pd.DataFrame:
+        """Every configuration that the tuning `name` tried, on each platform in the logs."""
+        return tuning.trials(self._rows([name]))
+
+    def heat_maps(self, name: str, marks: Mapping[str, Mapping[str, Any]] | None = None) -> plots.Plot:
+        """Its times over the first two parameters of the space. `marks` has settings to ring, by operator."""
+        return heat_maps.heat_maps(self._rows([name]), marks or {})
+
+    def roofline(self) -> plots.Plot:
+        """The profiled iterations as a path under the ceilings that were measured on each platform."""
+        return roofline.roofline(self.results())
+
+    def plot_sizes(self) -> plots.Plot:
+        """The last iteration's ratio against the size of its cases."""
+        return sizes.by_size(tables.latest(self.results()))
 
     def add_published(self, path: str | Path, *, credit: str, iterations: Mapping[str, str]) -> None:
         """Log others' ratios, from a CSV file, beside ours. They are labelled and never averaged in.
@@ -126,21 +175,42 @@ class Study:
         """The ratios of all platforms in the logs, up to and including the iteration `upto`."""
         frame = self.results()
         if upto is not None:
-            names = [each["name"] for each in self._store.manifest()["iterations"]]
-            if upto not in names:
-                raise BadInput(f"study {self.name!r} has no iteration {upto!r}; it has {', '.join(names)}")
-            frame = frame[frame.order <= names.index(upto)]
+            frame = frame[frame.order <= self._order(upto)]
         return plots.ratios(frame)
 
-    def _problems(self, results: Sequence[dict[str, Any]]) -> list[str]:
-        problems = []
-        for result in results:
-            where = f"{result['operator']}, {result['case']['name']}"
-            if result["status"] in (WRONG, FAILED):
-                problems.append(f"{where}: {result['status']}: {result['reason']}")
-            elif self._gate is not None and result.get("ratio", self._gate) < self._gate:
-                problems.append(f"{where}: {result['ratio']:.3f}x is below the gate of {self._gate}x")
-        return problems
+    def _order(self, name: str) -> int:
+        names = [each["name"] for each in self._store.manifest()["iterations"]]
+        if name not in names:
+            raise BadInput(
+                f"study {self.name!r} has no iteration {name!r}; it has {', '.join(names) or 'none'}"
+            )
+        return names.index(name)
+
+    def _rows(self, names: Sequence[str]) -> pd.DataFrame:
+        frame = self.results()
+        return frame[frame.order.isin([*map(self._order, names)])]
+
+    def _name_of(self, iteration: str | Function) -> str:
+        if isinstance(iteration, str):
+            self._order(iteration)
+            return iteration
+        hashes = [each.source.hash for each in self._attempts(iteration, None, None)]
+        for name, attempts in self._log.attempts.items():
+            if [each.source.hash for each in attempts] == hashes:
+                return name
+        self.iterate(name := getattr(iteration, "__name__", "profiled"), iteration)
+        return name
+
+    def _attempts(
+        self, function: Function | Mapping[str, Function], cases: Iterable[Case] | None, ulps: Tolerance
+    ) -> list[Attempt]:
+        check_tolerance(ulps)
+        functions = self._by_name(function)
+        chosen = self._cases if cases is None else self._by_operator(cases)
+        return [
+            Attempt(self._operators[name], each, source_of(each), chosen[name], ulps)
+            for name, each in functions.items()
+        ]
 
     def _by_name(self, function: Function | Mapping[str, Function]) -> dict[str, Function]:
         names = ", ".join(self._operators)

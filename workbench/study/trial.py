@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from workbench.backend import environment
+from workbench.backend.device import chip_of
 from workbench.checking import answers, exact, ulp
 from workbench.checking.answers import Answers, Tensors
 from workbench.checking.tally import Tally
@@ -21,7 +22,6 @@ from workbench.study.operator import Operator, Tolerance
 _ORACLE_BATCH = 2048
 _MOST_DISPUTED = 1 << 17
 _POISON = 0x55
-_COMPILE_TARGET = "sm_90"
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Trial:
         got = _results(partial(failure.call, self.function, self.device), *inputs, **_out_keyword(outs))
         if on_cpu and isinstance(self.function, Elementwise):
             with failure.blamed():
-                self.function.compile_for(_COMPILE_TARGET, *inputs)
+                self.function.launch_for(chip_of(self.device), tuple(inputs), {})
 
         if fault := exact.form_fault(got, own):
             return fault
@@ -117,6 +117,11 @@ class Trial:
             yield torch.cat([furthest.indices[furthest.values > 0].cpu(), sample])
             yield from filter(len, gaps.isinf().nonzero().flatten()[:_MOST_DISPUTED].split(_ORACLE_BATCH))
 
+    @property
+    def arguments(self) -> Callable[[], tuple[Sequence[Any], dict[str, Any]]]:
+        """What makes fresh inputs, and `out=` if the case passes it. It can be sent to another process."""
+        return partial(_arguments, self.build, self.operator.reference if self.out else None)
+
     def time(self, timer: timing.Timer) -> dict[str, Any]:
         """The timing fields of a record."""
         with torch.cuda.device(self.device):
@@ -156,6 +161,12 @@ class Trial:
             "clocks": clocks,
             "samples_us": measured.samples,
         }
+
+
+def _arguments(
+    build: Callable[[], Sequence[Any]], reference: Callable[..., Any] | None
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    return build(), _out_keyword(_poisoned(_results(reference, *build())) if reference else [])
 
 
 def _results(function: Callable[..., Any], *inputs: Any, **out: Any) -> tuple[Any, ...]:

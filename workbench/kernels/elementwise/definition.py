@@ -2,20 +2,21 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 
-from workbench.kernels.elementwise.settings import LaunchTable
+from workbench.backend.source import Configured, source_of
+from workbench.kernels.elementwise.settings import Launch, LaunchTable
 
 Table = torch.Tensor | Callable[[torch.dtype], torch.Tensor]
 Constant = bool | int | float | str | None
 
 
 @dataclass(frozen=True)
-class Definition:
+class Definition(Configured):
     math: Any
     outputs: tuple[torch.dtype | None, ...]
     dtypes: tuple[torch.dtype, ...] | None
@@ -25,6 +26,7 @@ class Definition:
     launch: LaunchTable
     backward: Callable[..., Any] | None
     overrides: Mapping[str, Constant] = field(default_factory=dict)
+    tuned: bool = False
 
     def __post_init__(self) -> None:
         expected = [*self.inputs, *self.table_names, *self.constant_names]
@@ -55,6 +57,35 @@ class Definition:
     @cached_property
     def inputs(self) -> tuple[str, ...]:
         return tuple(name for name in self.parameters if name not in (*self.tables, *self.constant_names))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that are not the default."""
+        launch = {
+            " ".join(str(part) for part in key if part) or "any": each for key, each in self.launch.items()
+        }
+        everything = {
+            "outputs": self.outputs if self.outputs != (None,) else None,
+            "to_float": self.to_float,
+            "bits": self.bits,
+            "tables": self.tables,
+            "constants": self.overrides,
+            "launch": launch if set(launch.values()) != {Launch()} else None,
+        }
+        return {name: value for name, value in everything.items() if value}
+
+    @cached_property
+    def source_hash(self) -> str:
+        return source_of(self).hash
+
+    def varied(self, settings: Mapping[str, Any]) -> "Definition":
+        """With these constexprs and fields of Launch changed, for every dtype and platform."""
+        launch_fields = {each.name for each in fields(Launch)} - set(self.constant_names)
+        changes = {name: value for name, value in settings.items() if name in launch_fields}
+        constants = {name: value for name, value in settings.items() if name not in launch_fields}
+        table = {(None, None): Launch(), **self.launch} if changes else self.launch
+        launch = {key: replace(each, **changes) for key, each in table.items()}
+        return replace(self, launch=launch, overrides={**self.overrides, **constants}, tuned=False)
 
     def check_constants(self, given: Mapping[str, Any]) -> None:
         for name, value in given.items():

@@ -14,9 +14,9 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.nn import Parameter
 
-from workbench.backend import profile
-from workbench.backend.device import Platform
-from workbench.backend.program import Compiled, target_named
+from workbench.backend.device import Chip, chip_named
+from workbench.backend.program import Compiled
+from workbench.backend.source import Configured
 from workbench.backend.torch_compat import is_watched
 from workbench.kernels.elementwise import program, promotion, registration, targets
 from workbench.kernels.elementwise.definition import Constant, Definition, Table, output_dtypes
@@ -27,13 +27,13 @@ from workbench.kernels.elementwise.settings import Launch, launch_table
 _MOST_PLANS = 4096
 
 
-class Elementwise:
+class Elementwise(Configured):
     """Per-element Triton math with torch's broadcasting, type promotion, strides and `out=`."""
 
     def __init__(self, definition: Definition, origin: "Elementwise | None" = None) -> None:
         update_wrapper(self, definition.math.fn)
         self.math = definition.math
-        self._definition, self._origin = definition, origin
+        self.definition, self._origin = definition, origin
         self._name, self._inputs, self._outputs = definition.name, definition.inputs, len(definition.outputs)
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._repeats = Repeats()
@@ -50,7 +50,7 @@ class Elementwise:
         """By name like any function, or as the way to configure it from one that has a name."""
         if self._origin is None:
             return str(self.math.fn.__qualname__)
-        return partial(self._origin.configure, self._definition.launch, **self._definition.overrides), ()
+        return partial(self._origin.configure, self.definition.launch, **self.definition.overrides), ()
 
     def __call__(self, *inputs: Any, out: Any = None, **constants: Any) -> Any:
         if len(inputs) != len(self._inputs):
@@ -72,50 +72,37 @@ class Elementwise:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Everything besides the math that decides what it computes and how fast, where not the default."""
-        d = self._definition
-        launch = {
-            " ".join(str(part) for part in key if part) or "any": each for key, each in d.launch.items()
-        }
-        everything = {
-            "outputs": d.outputs if d.outputs != (None,) else None,
-            "to_float": d.to_float,
-            "bits": d.bits,
-            "tables": d.tables,
-            "constants": d.overrides,
-            "launch": launch if set(launch.values()) != {Launch()} else None,
-        }
-        return {name: value for name, value in everything.items() if value}
+        return self.definition.settings
 
     def configure(
         self, launch: Launch | Mapping[Any, Launch] | None = None, **constants: Constant
     ) -> "Elementwise":
         """A new function with other launch settings, or other defaults for its constexprs."""
-        old = self._definition
+        old = self.definition
         table = old.launch if launch is None else launch_table(launch)
-        return Elementwise(
-            replace(old, launch=table, overrides={**old.overrides, **constants}), self._origin or self
-        )
+        changed = replace(old, launch=table, overrides={**old.overrides, **constants}, tuned=False)
+        return Elementwise(changed, self._origin or self)
 
     def compile_for(self, target: str, *inputs: Any, **constants: Constant) -> Any:
         """Triton's compiled kernel for this call on `target`, such as "sm_90". Meta tensors will do."""
-        return self.launch_for(target, inputs, constants).kernel
+        return self.launch_for(chip_named(target), inputs, constants).kernel
 
-    def launch_for(self, target: str, inputs: tuple[Any, ...], constants: dict[str, Any]) -> Compiled:
+    def launch_for(self, chip: Chip, inputs: tuple[Any, ...], constants: dict[str, Any]) -> Compiled:
         if len(inputs) != len(self._inputs):
             inputs = self._bind(inputs, constants := dict(constants))
-        result = promotion.describe(self._definition, inputs)
+        result = promotion.describe(self.definition, inputs)
         outs = [
             torch.empty_strided(result.shape, result.strides, dtype=d, device="meta") for d in result.dtypes
         ]
         tables = self._tables_for(result.common, torch.device("cpu"))
-        values = self._definition.constants(constants)
-        gpu, operands = target_named(target), [*inputs, *outs]
-        platform = Platform(target, profile.select(gpu.backend, gpu.arch, gpu.warp_size).name)
         prepared = program.prepare(
-            self._definition, operands, result, tables, values, platform, gpu.warp_size
+            self.definition, [*inputs, *outs], result, tables, constants, chip.platform, chip.target.warp_size
         )
-        return Compiled(prepared.program.compile(gpu), prepared.grid)
+        return Compiled(prepared.program.compile(chip.target), prepared.grid)
+
+    def forget_plans(self) -> None:
+        self._plans.clear()
+        self._repeats.clear()
 
     def _run(self, operands: tuple[Any, ...], constants: Mapping[str, Any], dispatched: bool) -> Any:
         """Launch directly, unless an operand needs the dispatcher, which would double the host cost."""
@@ -141,15 +128,14 @@ class Elementwise:
         plan = self._plans.get(form)
         if plan is None:
             inputs, outs = operands[: len(self._inputs)], operands[len(self._inputs) :]
-            result = promotion.describe(self._definition, inputs)
-            values = self._definition.constants(constants)
+            result = promotion.describe(self.definition, inputs)
+            self.definition.constants(constants)  # checked before anything is resized
             if outs and targets.prepare(self._name, outs, result, inputs):
                 return self._run(operands, constants, dispatched)
             if len(self._plans) >= _MOST_PLANS:
-                self._plans.clear()
-                self._repeats.clear()
+                self.forget_plans()
             tables = self._tables_for(result.common, result.device)
-            plan = self._plans[form] = Plan(self._definition, inputs, outs, result, tables, values)
+            plan = self._plans[form] = Plan(self.definition, inputs, outs, result, tables, constants)
             # A dtype that no input has may be torch's default, which can change between calls.
             if not (constants or dispatched) and any(
                 getattr(x, "dtype", None) == result.common for x in inputs
@@ -187,7 +173,7 @@ class Elementwise:
 
     def _bind(self, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
         """Complete the inputs from the math's defaults, and from `keywords`, which loses them."""
-        rest = [self._definition.parameters[name] for name in self._inputs[len(inputs) :]]
+        rest = [self.definition.parameters[name] for name in self._inputs[len(inputs) :]]
         if not rest or any(each.name not in keywords and each.default is each.empty for each in rest):
             raise TypeError(
                 f"{self._name} takes the inputs ({', '.join(self._inputs)}) but got {len(inputs)}"
@@ -196,7 +182,7 @@ class Elementwise:
 
     def _tables_for(self, dtype: torch.dtype, device: torch.device) -> list[Tensor]:
         if (dtype, device) not in self._tables:
-            sources = [self._definition.tables[name] for name in self._definition.table_names]
+            sources = [self.definition.tables[name] for name in self.definition.table_names]
             built = [source if isinstance(source, Tensor) else source(dtype) for source in sources]
             self._tables[dtype, device] = [table.to(device, copy=True).contiguous() for table in built]
         return self._tables[dtype, device]
@@ -213,6 +199,7 @@ def elementwise(
     tables: Mapping[str, Table] | None = None,
     launch: Launch | Mapping[Any, Launch] | None = None,
     backward: Callable[..., Any] | None = None,
+    tuned: bool = False,
 ) -> Any:
     """Turn per-element Triton math into a torch-style function.
 
@@ -227,6 +214,7 @@ def elementwise(
     tables: for each named parameter a tensor, or a function from dtype to tensor; it gets a pointer.
     launch: a Launch, or a mapping to them from dtype, platform, (platform, dtype) or None.
     backward: `backward(grad, *inputs, **constexprs)` returns a gradient or None for each input.
+    tuned: dense calls take the winner that tuning has stored for this source, GPU and dtype, if any.
     """
     if math is None:
         return partial(
@@ -238,6 +226,7 @@ def elementwise(
             tables=tables,
             launch=launch,
             backward=backward,
+            tuned=tuned,
         )
     for name, table in (tables or {}).items():
         if not (isinstance(table, Tensor) or callable(table)):
@@ -257,5 +246,6 @@ def elementwise(
         tables=dict(tables or {}),
         launch=launch_table(launch),
         backward=backward,
+        tuned=tuned,
     )
     return Elementwise(definition)

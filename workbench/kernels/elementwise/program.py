@@ -9,7 +9,7 @@ import triton.language as tl
 
 from workbench.backend.device import Platform
 from workbench.backend.program import Program, Slot
-from workbench.kernels.elementwise import geometry, layout, settings
+from workbench.kernels.elementwise import geometry, layout, settings, winners
 from workbench.kernels.elementwise.definition import Constant, Definition
 from workbench.kernels.elementwise.geometry import VECTOR_BYTES, Memory, Multiple
 from workbench.kernels.elementwise.promotion import TRITON_DTYPES, Result
@@ -47,6 +47,12 @@ def prepare(
     if dimensions[0].size == 1:  # a single element, which is all that a number is
         dimensions = [layout.Dimension(1, tuple(int(each is not None) for each in tensors))]
     memory = [Memory(4, 0) if each is None else Memory(each.itemsize, misalignment(each)) for each in tensors]
+    dense = all(
+        each is not None and each.dtype == result.common and not misalignment(each)
+        for each in tensors[:inputs]
+    ) and [set(each.strides) for each in dimensions] == [{1}]
+    if dense and (winner := winners.find(definition, platform, result.common)):
+        definition = definition.varied(winner)
     launch = settings.choose(definition.launch, platform, result.common)
     walk = geometry.Planner(
         dimensions, memory, inputs, launch, warp_size, platform.profile == "interpreter"
@@ -76,7 +82,7 @@ def prepare(
 
     reach = max(walk.grid * walk.rows * walk.columns, *(layout.span(result.shape, each) for each in strides))
     index_type = "i32" if reach < NARROW_LIMIT else "i64"
-    values = {**constants, "dtype": TRITON_DTYPES[result.common]}
+    values = {**definition.constants(constants), "dtype": TRITON_DTYPES[result.common]}
     constexprs = tuple(values[name] for name in definition.constant_names)
     parameters = (
         tuple(slots),

@@ -94,7 +94,9 @@ LAUNCH = {
 }
 
 
-@elementwise(to_float=True, bits=True, tables={"table": _table}, launch=LAUNCH, backward=_gradient)
+@elementwise(
+    to_float=True, bits=True, tables={"table": _table}, launch=LAUNCH, backward=_gradient, tuned=True
+)
 def lgamma(x: tl.tensor, table: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     if dtype.primitive_bitwidth == 16:
         prefetch(table, 2 << 16)

@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from workbench.study.source import _normalised, source_of
+from workbench.backend.source import _normalised, source_of
 
 KERNEL = '''
 import torch, triton, triton.language as tl, workbench as wb

@@ -16,18 +16,29 @@ from typing import Any
 import torch
 import triton.language as tl
 
-from workbench.kernels.elementwise import Elementwise
-
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
 _QUOTES, _HIDDEN_QUOTES = "'\"", "\N{PRIME}\N{DOUBLE PRIME}"
 # Recorded by version, not by source.
 _LIBRARIES = ("torch", "triton", "numpy", "workbench.backend", "workbench.kernels.elementwise")
 
 
+class Configured:
+    """Triton math, with everything else that decides what it computes and how fast."""
+
+    math: Any
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Source:
     text: str
     hash: str
+    configured: tuple[Configured, ...] = ()
+    """The `@elementwise` functions that it names."""
+    uses_triton: bool = False
 
 
 def source_of(function: Any) -> Source:
@@ -36,7 +47,8 @@ def source_of(function: Any) -> Source:
     root = collector.describe(function)
     if not collector.shown or not root.isidentifier():
         collector.add(f"# {root}", root)
-    return Source("\n\n\n".join(collector.shown) + "\n", _digest("\n".join(collector.hashed).encode()))
+    text, hashed = "\n\n\n".join(collector.shown) + "\n", "\n".join(collector.hashed)
+    return Source(text, _digest(hashed.encode()), tuple(collector.configured), collector.uses_triton)
 
 
 def _digest(data: bytes) -> str:
@@ -47,6 +59,8 @@ class _Collector:
     def __init__(self) -> None:
         self.shown: list[str] = []
         self.hashed: list[str] = []
+        self.configured: list[Configured] = []
+        self.uses_triton = False
         self._seen: dict[int, Any] = {}
 
     def add(self, shown: str, hashed: str) -> None:
@@ -56,7 +70,8 @@ class _Collector:
 
     def describe(self, value: Any) -> str:
         """A stable text for `value`. Code that it holds is collected on the way."""
-        if isinstance(value, Elementwise):
+        if isinstance(value, Configured):
+            self.configured.append(value)
             name = self.describe(value.math)
             settings = ", ".join(f"{key}={self.describe(each)}" for key, each in value.settings.items())
             if settings:
@@ -82,6 +97,7 @@ class _Collector:
 
     def _describe_code(self, value: Any) -> str:
         if type(value).__module__.startswith("triton.runtime") and hasattr(value, "fn"):
+            self.uses_triton = True
             configs = [str(each) for each in getattr(value, "configs", ())]  # @triton.autotune's
             return self.describe(value.fn) + (self.describe(configs) if configs else "")
         if callable(value) and hasattr(value, "__wrapped__"):

@@ -1,0 +1,26 @@
+"""The command line: parse, call, print. Imports are late, so that each command loads only what it needs."""
+
+import click
+
+import workbench
+from workbench.cli import examining, optimising, review, running
+
+
+@click.group()
+@click.version_option(workbench.__version__, prog_name="workbench")
+def main() -> None:
+    """Check, time and report Triton kernels.
+
+    Exit status: 0 all well, 1 a kernel is wrong or below its gate or a notebook failed, 2 bad input.
+    """
+
+
+for command in (
+    running.run,
+    review.report,
+    examining.check,
+    examining.inspect,
+    optimising.profile,
+    optimising.tune,
+):
+    main.add_command(command)

@@ -1,0 +1,21 @@
+"""The options and the handling of errors that commands share."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+LOGS = click.option("--logs", type=FOLDER, default="logs", show_default=True, help="The log folder.")
+DEVICE = click.option("--device", default="auto", help="cpu or cuda:N. By default the GPU if there is one.")
+
+
+@contextmanager
+def bad_input_exits() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(2)

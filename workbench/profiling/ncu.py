@@ -1,0 +1,125 @@
+"""Running Nsight Compute on any callables."""
+
+import os
+import pickle
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from workbench.backend import shipping
+from workbench.errors import BadInput
+from workbench.profiling import counters
+
+Call = tuple[Callable[..., Any], Callable[[], tuple[Sequence[Any], dict[str, Any]]]]
+"""A function, and what makes its arguments and keywords."""
+
+_CHILD = Path(__file__).with_name("ncu_child.py")
+_PASSED_ON = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "WORKBENCH_PROFILE")  # sudo would drop them
+
+
+class Unavailable(BadInput):
+    """ncu gave no profile. The message has the cause and the fix."""
+
+
+def command() -> list[str]:
+    try:
+        words = shlex.split(os.environ.get("WORKBENCH_NCU", "")) or ["ncu"]
+    except ValueError as error:
+        raise Unavailable(f"WORKBENCH_NCU is not a command: {error}") from None
+    if not shutil.which(words[0]):
+        raise Unavailable(
+            f"{words[0]} was not found. Install Nsight Compute and put ncu on PATH (the CUDA toolkit has it "
+            "in /usr/local/cuda/bin), or set WORKBENCH_NCU to its command."
+        )
+    return words
+
+
+def profile(
+    calls: Sequence[Call], gpu: int, timeout_s: float, keep: Path | None = None
+) -> list[list[dict[str, Any]]]:
+    """The figures of each launch of each call, once warmed up. `keep` names a .ncu-rep file to write."""
+    words = [
+        *command(),
+        *("--clock-control", "none", "--profile-from-start", "off", "--nvtx"),
+        *("--csv", "--page", "raw", "--print-units", "base", "--metrics", ",".join(counters.METRICS)),
+    ]
+    if keep:
+        keep.parent.mkdir(parents=True, exist_ok=True)
+        words += ["--force-overwrite", "--export", str(keep.resolve()).replace("%", "%%")]  # % starts a macro
+    try:
+        payload = shipping.dumps(list(calls))
+    except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
+        raise Unavailable(
+            f"ncu needs another process, and the function cannot be sent there: {error}. "
+            "Create that object inside the function, or move the function to a module."
+        ) from None
+    variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    with TemporaryDirectory() as folder:
+        job = Path(folder, "job")
+        job.write_bytes(pickle.dumps(([os.path.abspath(each) for each in sys.path], variables, gpu, payload)))
+        # -P keeps the child's own folder off the path, where its neighbours would hide standard modules.
+        output = _run([*words, sys.executable, "-P", str(_CHILD), str(job)], timeout_s)
+    return launches(output, len(calls))
+
+
+def launches(output: str, calls: int) -> list[list[dict[str, Any]]]:
+    found: list[list[dict[str, Any]]] = [[] for _ in range(calls)]
+    for row in counters.rows(output):
+        if call := re.search(r"workbench-call-(\d+)", " ".join(map(str, row.values()))):
+            found[int(call[1])].append(counters.figures(row))
+    if not any(found):
+        raise Unavailable(f"ncu saw no kernel launch. It said: {_last_words(output)}")
+    return found
+
+
+def _run(words: list[str], timeout_s: float) -> str:
+    # A group of its own lets a timeout stop the child too. The C locale fixes the form of numbers.
+    with subprocess.Popen(
+        words,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+        process_group=0,
+        env={**os.environ, "LC_ALL": "C"},
+    ) as process:
+        try:
+            output, errors = process.communicate(timeout=timeout_s)
+        except subprocess.TimeoutExpired:
+            raise Unavailable(
+                f"ncu did not finish in {timeout_s:g} s. It replays every launch, so profile fewer or "
+                "smaller cases, or raise the timeout."
+            ) from None
+        finally:
+            _stop(process)
+    if "ERR_NVGPUCTRPERM" in output + errors:
+        raise Unavailable(
+            "this user may not read the GPU's counters (ERR_NVGPUCTRPERM). Set WORKBENCH_NCU='sudo -n "
+            "/path/to/ncu', or have the nvidia module loaded with NVreg_RestrictProfilingToAdminUsers=0; "
+            "a container needs --cap-add SYS_ADMIN."
+        )
+    if process.returncode:
+        raise Unavailable(f"ncu failed: {_last_words(errors)} {_last_words(output)}".replace(":  ", ": "))
+    return output
+
+
+def _stop(process: subprocess.Popen[str]) -> None:
+    """SIGTERM first, which sudo hands on to the processes that we may not signal."""
+    for number in (signal.SIGTERM, signal.SIGKILL) if process.poll() is None else ():
+        with suppress(OSError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, number)
+            process.wait(2)
+
+
+def _last_words(text: str) -> str:
+    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith('"')]
+    return " ".join([line for line in lines if line.startswith("==ERROR==")][:2] or lines[-1:])[:500]

@@ -1,0 +1,72 @@
+"""The logs' ncu figures and assembly summaries as tables."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from workbench.reporting import tables
+from workbench.reporting.diagnosis import diagnose
+
+TORCH = "torch"
+_KEYS = ["iteration", "platform", "operator", "case"]
+_SUMMED = ("duration_s", "bytes_moved", "spill_bytes", "warp_instructions")
+_COLUMNS = """
+    bound duration_s over_floor compute_pct memory_pct pipe pipe_pct occupancy_pct registers stalls
+    bytes_moved bytes_needed issue_pct dram_pct l2_pct l1_pct possible_occupancy_pct occupancy_limit
+    programs waves spill_bytes load_bytes sector_use_pct warp_instructions active_lanes host_s launches
+    kernel baseline diagnosis
+"""
+
+
+def table(frame: pd.DataFrame) -> pd.DataFrame:
+    """A row for each profiled result, and one for torch on each case."""
+    ours, theirs = [], {}
+    for row in tables.current(frame).dropna(subset="ratio").itertuples():
+        where = dict(zip(_KEYS, (row.iteration, row.platform, row.operator, row.case), strict=True))
+        if launches := row.profile.get("candidate"):
+            ours.append(where | _call(launches, row, row.time_us, row.host_us) | {"baseline": False})
+        if launches := row.profile.get("baseline"):
+            figures = _call(launches, row, row.torch_us, row.torch_host_us) | {
+                "iteration": TORCH,
+                "baseline": True,
+            }
+            theirs[row.platform, row.operator, row.case] = where | figures
+    return pd.DataFrame([*theirs.values(), *ours], columns=[*_KEYS, *_COLUMNS.split()]).astype(
+        {"baseline": bool}
+    )
+
+
+def _call(launches: Sequence[dict[str, Any]], row: Any, time_us: float, host_us: float) -> dict[str, Any]:
+    """Times, bytes and instructions are summed over its launches. The rest is that of the longest."""
+    known: list[dict[str, Any]] = [
+        {name: math.nan if value is None else value for name, value in each.items()} for each in launches
+    ]
+    longest = max(known, key=lambda each: each["duration_s"])
+    pipes = longest["pipes_pct"]
+    pipe = max(pipes, key=pipes.get, default="")
+    figures = longest | {
+        **{name: sum(each[name] for each in known) for name in _SUMMED},
+        "pipe": pipe,
+        "pipe_pct": pipes.get(pipe, math.nan),
+        "stalls": ", ".join(f"{name} {share:.0f}%" for name, share in longest["stalls_pct"].items()),
+        "bytes_needed": sum(row.bytes.values()) or math.nan,
+        "over_floor": time_us / row.floor_us,
+        "host_s": host_us * 1e-6,
+        "launches": len(launches),
+    }
+    return figures | dict(zip(("bound", "diagnosis"), diagnose(figures), strict=True))
+
+
+def assembly(frame: pd.DataFrame) -> pd.DataFrame:
+    """A row for each kernel. Where several platforms compiled it for one target, a GPU's own is shown."""
+    found: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+    for row in tables.current(frame).sort_values(["order", "ratio"], kind="stable").itertuples():
+        if row.assembly:
+            where = {"iteration": row.iteration, "operator": row.operator, "case": row.case}
+            where["target"] = row.assembly["target"]
+            found.setdefault(tuple(where.values()), [where | each for each in row.assembly["kernels"]])
+    kernels = pd.DataFrame([each for rows in found.values() for each in rows])
+    kernels = kernels if found else pd.DataFrame(columns=["iteration", "operator", "case", "target"])
+    return kernels.fillna({name: 0 for name in kernels if name.endswith(" pipe")})

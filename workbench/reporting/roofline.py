@@ -1,0 +1,85 @@
+"""The roofline, in instructions: an integer kernel has no FLOPs, but every kernel has instructions."""
+
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from workbench.reporting import profiles, tables
+from workbench.reporting.plots import COLOURS, Plot, notice, plain
+
+_WARP = 32
+_TERA = 1e12
+
+
+def roofline(frame: pd.DataFrame) -> Plot:
+    """A panel for each platform, and for each case a path through the iterations, which are numbered."""
+    points = profiles.table(frame).dropna(subset=["warp_instructions", "bytes_needed"])
+    if points.empty:
+        return notice("No profile in the logs: call study.profile on a GPU.")
+    instructions = _WARP * points.warp_instructions
+    points = points.assign(x=instructions / points.bytes_needed, y=instructions / points.duration_s / _TERA)
+    if points.operator.nunique() > 1:
+        points["case"] = points.operator + ": " + points.case
+    numbers = dict(zip(frame.iteration, frame.order + 1, strict=True))
+    ceilings = {
+        row.platform: row.profile["ceilings"] for row in tables.current(frame).itertuples() if row.profile
+    }
+    colours = dict(zip(points.case.unique(), cycle(COLOURS)))
+    platforms = sorted(points.platform.unique())
+    figure = Plot(figsize=(max(8, 6 * len(platforms)), 5.8), layout="constrained")
+    row = figure.subplots(1, len(platforms), sharex=True, sharey=True, squeeze=False)[0]
+    span = np.array([min(points.x.min() / 1.5, 3), max(points.x.max() * 1.5, 40)])
+    for platform, axes in zip(platforms, row, strict=True):
+        _roofs(axes, ceilings[platform], span)
+        for case, own in points[points.platform == platform].groupby("case", sort=False):
+            ours, theirs = own[~own.baseline], own[own.baseline]
+            axes.plot(ours.x, ours.y, "-", color=colours[case], lw=1)
+            axes.plot(ours.x, ours.y, "o", color=colours[case], ms=10.5, mfc="w")
+            axes.plot(theirs.x, theirs.y, "*", color=colours[case], ms=13, mec="k", mew=0.5)
+            for each in ours.itertuples():
+                axes.text(
+                    each.x, each.y, numbers[each.iteration], fontsize=6.5, ha="center", va="center_baseline"
+                )
+        axes.set_title(plain(platform), fontsize=10)
+    top = (
+        max(max(rate for name, rate in each.items() if name != "memory") for each in ceilings.values())
+        / _TERA
+    )
+    row[0].set(xlim=span, ylim=(min(points.y.min() / 1.3, top / 4), top * 1.25))
+    row[0].set_ylabel("10¹² instructions a second")
+    legend = [Line2D([], [], color=colour, lw=3, label=plain(case)) for case, colour in colours.items()]
+    legend.append(Line2D([], [], color="0.3", marker="*", ms=11, ls="", label=profiles.TORCH))
+    for name in points[~points.baseline].iteration.unique():
+        legend.append(Line2D([], [], ls="", label=plain(f"{numbers[name]}  {name}")))
+    figure.legend(
+        handles=legend, loc="outside lower center", ncols=2 + 2 * len(platforms), frameon=False, fontsize=8
+    )
+    return figure
+
+
+def _roofs(axes: Axes, ceilings: dict[str, float], span: np.ndarray) -> None:
+    rates = {name: rate / _TERA for name, rate in ceilings.items()}
+    memory, issue = rates.pop("memory"), max(rates.values())
+    axes.loglog([span[0], issue / memory], [span[0] * memory, issue], color="0.2")
+    axes.annotate(f"memory {memory:.2f} TB/s ", (0.8 * issue / memory, 0.8 * issue), ha="right", fontsize=8)
+    above = np.inf
+    for name, rate in sorted(rates.items(), key=lambda each: -each[1]):
+        axes.plot(
+            [rate / memory, span[1]], [rate, rate], color="0.2", ls="-" if rate == issue else ":", lw=1.2
+        )
+        label = f"{'issue and ' * (rate == issue)}{name} pipe {rate:.1f} "
+        axes.annotate(
+            label, (span[1], rate), ha="right", va="top" if above < 1.1 * rate else "bottom", fontsize=8
+        )
+        above = rate
+    axes.set_xlabel("instructions for each byte needed: further left is less work")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axis.set_minor_formatter(NullFormatter())
+    axes.grid(color="0.92")
+    axes.spines[["top", "right"]].set_visible(False)

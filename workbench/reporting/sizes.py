@@ -1,0 +1,46 @@
+"""Ratio against size."""
+
+from math import prod
+
+import pandas as pd
+
+from workbench.reporting import tables
+from workbench.reporting.plots import RATIO, Plot, notice, plain, platform_look, ratio_scale
+
+_COLUMNS = 3
+_LEAST_SIZES = 5
+_SERIES = ["operator", "dtype", "layout", "values"]
+
+
+def series(frame: pd.DataFrame) -> pd.DataFrame:
+    """Timed results with their `elements`, where cases differ in nothing but a number of sizes."""
+    timed = tables.current(frame).dropna(subset="ratio")
+    timed = timed[timed["shape"] != ""]
+    timed = timed.assign(elements=[prod(map(int, shape.split("x"))) for shape in timed["shape"]])
+    return timed[timed.groupby(_SERIES).elements.transform("nunique") >= _LEAST_SIZES]
+
+
+def by_size(frame: pd.DataFrame) -> Plot:
+    """A panel for each series, and a line for each platform."""
+    panels = list(series(frame).groupby(_SERIES, sort=False))
+    if not panels:
+        return notice(f"No timings in the logs of one kind of case at {_LEAST_SIZES} sizes or more.")
+    columns, rows = min(_COLUMNS, len(panels)), -(-len(panels) // _COLUMNS)
+    figure = Plot(figsize=(max(6, 3.9 * columns), 0.6 + 2.9 * rows), layout="constrained")
+    legend = {}
+    for place, (kind, panel) in enumerate(panels):
+        axes = figure.add_subplot(rows, columns, place + 1)
+        for platform, line in panel.sort_values("elements").groupby("platform"):
+            [legend[platform]] = axes.plot(line.elements, line.ratio, ms=4, **platform_look(platform))
+            axes.fill_between(
+                line.elements, line.low, line.high, color=legend[platform].get_color(), alpha=0.2, lw=0
+            )
+        axes.axhline(1, color="0.3", lw=1)
+        axes.set_xscale("log", base=2)
+        axes.set(xlabel="elements", ylabel=RATIO)
+        axes.set_title(
+            plain(" ".join(each for each in kind if each not in ("contiguous", "normal"))), fontsize=10
+        )
+        ratio_scale(axes, "y")
+    figure.legend(legend.values(), map(plain, legend), loc="outside lower center", ncols=3, frameon=False)
+    return figure

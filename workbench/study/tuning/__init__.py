@@ -1,0 +1,1 @@
+"""The search for a function's fastest right settings."""
