@@ -3,50 +3,50 @@
 Name operators on the command line to tune only those.
 """
 
-import os
 import sys
-from tempfile import TemporaryDirectory
+from functools import partial
+from pathlib import Path
+from statistics import median
 
 import workbench as wb
 from workbench import catalog
 from workbench.backend.device import resolve
+from workbench.backend.source import source_of
+from workbench.checking.exact import as_outputs
 from workbench.kernels.elementwise import winners
+from workbench.profiling import floor
+from workbench.profiling.sampling import Sampler
 from workbench.study import stored_winners
+from workbench.study.bench import Attempt, Bench
 from workbench.study.sweep import default_dtypes
 from workbench.study.tuning.space import LAUNCH_SPACE
+from workbench.study.tuning.tunings import Tunings
 
 _ELEMENTS = 1 << 24
 _AT_FLOOR = 1.02  # a kernel this near the memory floor has nothing to gain
-_SPACES = {name: LAUNCH_SPACE | {"registers": [64, 96, 168]} for name in ("lcm", "gcd")}
-# These iterations are thrown away: it is the studies that measure the winners.
-_BRIEFLY = wb.Timer(rounds=7, warmup_ms=0.2, rep_ms=0.5)
+_SAMPLES = 31
+_LOOPS = {"block": [128, 256, 512, 1024, 2048, 4096], "warps": [1, 2, 4]}
+
+
+def _over_floor(bench: Bench, attempt: Attempt, case: wb.Case) -> float:
+    inputs = bench.builder(attempt.operator, case)()
+    mover = floor.mover(floor.traffic_of(inputs, as_outputs(attempt.function(*inputs))), bench.device)
+    time = partial(Sampler([], {}, bench.device).times_us, count=_SAMPLES)
+    return median(time(partial(attempt.function, *inputs))) / median(time(mover))
 
 
 def main(names: list[str]) -> None:
-    device = resolve("cuda")
-    with TemporaryDirectory() as folder:
-        os.environ["WORKBENCH_CACHE"] = folder
-        for name in names or catalog.OPERATORS:
-            operator, kernel = catalog.load(name)
-            cases = [
-                wb.Case(dtype, _ELEMENTS, values=values)
-                for dtype in default_dtypes(operator, device)
-                for values in catalog.usual_values(operator, dtype)
-            ]
-            study = wb.Study(
-                name, operator, cases, device=device, logs=folder, timer=_BRIEFLY, other_layouts=False
-            )
-            own = study.iterate("own", kernel).dropna(subset="ratio")
-            slow = {
-                case.dtype
-                for case, each in zip(cases, own.time_us / own.floor_us, strict=True)
-                if each > _AT_FLOOR
-            }
-            if cases := [case for case in cases if case.dtype in slow]:
-                tuned = study.tune("tuned", kernel, _SPACES.get(name), cases=cases)
-                print(tuned.to_string(index=False, header=False))
-            for entry in winners.read(winners.own_file()):
+    bench = Bench(resolve("cuda"), Path(), wb.Timer(), seed=0, exhaustive=False, other_layouts=False)
+    for name in names or catalog.OPERATORS:
+        operator, kernel = catalog.load(name)
+        tunings = Tunings(bench, _LOOPS if name in ("lcm", "gcd") else LAUNCH_SPACE, sweep=False, store=False)
+        for dtype in default_dtypes(operator, bench.device):
+            cases = [wb.Case(dtype, _ELEMENTS, values=each) for each in catalog.usual_values(operator, dtype)]
+            attempt = tunings.prepared(Attempt(operator, kernel, source_of(kernel), cases))
+            if max(_over_floor(bench, attempt, case) for case in cases) > _AT_FLOOR:
+                entry = tunings.entry(attempt, dtype, tunings.tune(attempt, dtype))
                 stored_winners.add(entry, winners.SHIPPED)
+                print(name, entry["dtype"], entry["settings"], entry["gain"], flush=True)
     winners.SHIPPED.with_suffix(".lock").unlink(missing_ok=True)
 
 

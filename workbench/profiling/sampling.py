@@ -18,6 +18,8 @@ class Sampler:
         with torch.cuda.device(self._device):
             flush = torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device=self._device)
             events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count + 1)]
+            for _ in events:  # a head start, so that the GPU never waits for a slow host
+                flush.zero_()
             for start, end in events:
                 # An in-place kernel would otherwise run on its own results, which may be far easier.
                 for storage, original in self._originals:

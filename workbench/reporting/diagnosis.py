@@ -67,6 +67,7 @@ def _faults(f: Figures, bound: str) -> Iterator[str]:
     """The gravest first."""
     traffic, waiting = f["bytes_moved"] / f["bytes_needed"], bound in ("memory", "latency", "memory pipe")
     spills = f["spill_bytes"] > 0.1 * f["bytes_needed"]
+    diverges = f["active_lanes"] < 24
     if spills:
         size = f["spill_bytes"] / 1e6
         yield f"registers spill ({size:.0f} MB), so give each thread fewer elements or more registers"
@@ -75,7 +76,7 @@ def _faults(f: Figures, bound: str) -> Iterator[str]:
             f"access is uncoalesced ({f['sector_use_pct']:.0f}% of each sector is used), so let neighbouring "
             "threads touch neighbouring addresses"
         )
-    elif f["load_bytes"] <= 2 or (waiting and f["load_bytes"] <= 4):
+    elif not diverges and f["load_bytes"] <= (4 if waiting else 2):  # idle lanes load nothing
         yield (
             f"loads are scalar ({f['load_bytes']:.2g} B a thread), so make sizes and strides multiples "
             "of 16, or give each thread 16 bytes"
@@ -91,5 +92,5 @@ def _faults(f: Figures, bound: str) -> Iterator[str]:
         else:
             fix = "use larger blocks, since these end as fast as they can be launched"
         yield f"occupancy is low ({f['occupancy_pct']:.0f}%), so {fix}"
-    if not waiting and f["active_lanes"] < 24:
+    if diverges and not waiting:
         yield f"warps diverge ({f['active_lanes']:.0f} of 32 lanes work), so branch less"

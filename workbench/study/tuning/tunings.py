@@ -44,7 +44,7 @@ class Tunings:
             own = replace(attempt, cases=cases)
             tuning = self._logged(own, dtype, earlier)
             reusable = earlier if tuning else {}
-            tuning = tuning or self._tune(own, dtype)
+            tuning = tuning or self.tune(own, dtype)
             first = len(results)
             try:
                 self._bench.run(replace(own, function=own.as_run(tuning)), reusable, results)
@@ -53,8 +53,7 @@ class Tunings:
                     result["settings"] = tuning["settings"]
                     if result["case"]["name"] == cases[0].name:
                         result["tuning"] = tuning
-            if self._store and "fastest" in tuning and all(map(_is_dense, cases)):
-                self._keep(attempt.operator.name, dtype, tuning)
+            self._keep(own, dtype, tuning)
 
     def _heads(self, attempt: Attempt, dtype: Any) -> list[Result]:
         facts = self._bench.facts()
@@ -72,7 +71,8 @@ class Tunings:
         current = all(self._bench.holds(earlier.get(each["case"]["name"], {}), each) for each in heads)
         return dict(tuning) if same and current else None
 
-    def _tune(self, attempt: Attempt, dtype: Any) -> dict[str, Any]:
+    def tune(self, attempt: Attempt, dtype: Any) -> dict[str, Any]:
+        """The search alone, for a prepared attempt whose cases have this dtype."""
         bench, heads = self._bench, self._heads(attempt, dtype)
         work = [[each[key] for key in ("case", "source_hash", "setup_hash")] for each in heads]
         machine = [asdict(platform_of(bench.device)), heads[0]["environment"]["triton"], bench.seed]
@@ -81,17 +81,21 @@ class Tunings:
         tuning = tuner.run() if bench.device.type == "cuda" else tuner.check_only()
         return tuning | {"cases": [case.name for case in attempt.cases]}
 
-    def _keep(self, operator: str, dtype: Any, tuning: dict[str, Any]) -> None:
-        if kernel := self._kernels.get(operator):
-            entry = {
-                "kernel": kernel.definition.name,
-                **asdict(platform_of(self._bench.device)),
-                "dtype": dtype_name(dtype),
-                "settings": tuning["settings"],
-                "gain": tuning.get("gain") if tuning["settings"] else 1.0,
-                "source_hash": kernel.definition.source_hash,
-            }
-            stored_winners.add(entry, winners.own_file())
+    def entry(self, attempt: Attempt, dtype: Any, tuning: dict[str, Any]) -> winners.Entry:
+        definition = self._kernels[attempt.operator.name].definition
+        return {
+            "kernel": definition.name,
+            **asdict(platform_of(self._bench.device)),
+            "dtype": dtype_name(dtype),
+            "settings": tuning["settings"],
+            "gain": tuning.get("gain") if tuning["settings"] else 1.0,
+            "source_hash": definition.source_hash,
+        }
+
+    def _keep(self, attempt: Attempt, dtype: Any, tuning: dict[str, Any]) -> None:
+        kernel = self._kernels.get(attempt.operator.name)
+        if kernel and self._store and "fastest" in tuning and all(map(_is_dense, attempt.cases)):
+            stored_winners.add(self.entry(attempt, dtype, tuning), winners.own_file())
             kernel.forget_plans()
 
 
