@@ -3,6 +3,9 @@
 import numpy as np
 
 from generators import coefficients, lgamma_roots, lgamma_tables
+from workbench import catalog
+from workbench.backend.source import source_of
+from workbench.kernels.elementwise import winners
 from workbench.kernels.lgamma import negative, tabled
 
 
@@ -19,3 +22,14 @@ def test_lgammas_tables():
     assert {name: table.tobytes() for name, table in made.items()} == {
         n: t.tobytes() for n, t in kept.items()
     }
+
+
+def test_the_shipped_winners_were_tuned_on_todays_kernels_for_both_platforms():
+    hashes = {
+        kernel.definition.name: kernel.definition.source_hash
+        for name in catalog.OPERATORS
+        for kernel in source_of(catalog.load(name)[1]).configured
+    }
+    entries = winners.read(winners.SHIPPED)
+    assert [each for each in entries if each["source_hash"] != hashes[each["kernel"]]] == []
+    assert {each["device"].split()[1] for each in entries if each["settings"]} == {"H100", "H200"}

@@ -39,7 +39,7 @@ def autotuned(x):
 cases = [wb.Case("float32", 1 << 26)]
 study = wb.Study("cells", lambda x: x * 2, cases, device=device, logs=logs, other_layouts=False)
 study.tune("tuned", twice, {"block": [512, 1024], "warps": [2, 4]})
-study.profile("tuned", autotuned)
+study.profile("tuned", autotuned, keep="100%.ncu-rep")
 study.roofline()
 """,
 ]
@@ -58,6 +58,7 @@ def test_kernels_of_a_cell_are_profiled_once_each_and_never_their_tuning_trials(
     profiles = wb.read_logs(tmp_path / "logs", "cells").dropna(subset="ratio").profile.tolist()
     kernels = [[launch["kernel"] for launch in each.get("candidate", ())] for each in profiles]
     assert kernels == [["flat"], ["twice_kernel"]], nbformat.read(executed, 4).cells[-1].outputs[:-1]
+    assert (tmp_path / "100%.ncu-rep").stat().st_size > 0
     for each in profiles:
         [ours], [theirs] = each["candidate"], each["baseline"]
         assert "elementwise_kernel" in theirs["kernel"]

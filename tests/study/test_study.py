@@ -13,6 +13,7 @@ from workbench import catalog, ops
 from workbench.kernels.lgamma.tabled import lgamma
 from workbench.records import journal
 from workbench.reporting import report
+from workbench.study.trial import Trial
 
 CASES = [
     wb.Case("int32", 1000, values="uniform:-50:50", name="a"),
@@ -219,6 +220,35 @@ def test_skipped_iterations_keep_their_place(make):
 def test_a_case_for_another_operator_is_left_out(make):
     cases = [wb.Case("int8", 8, name=name, operator=name) for name in ("Maximum", "minimum")]
     assert make(cases=cases).iterate("x", larger).case.tolist() == ["int8 hard inputs", "Maximum"]
+
+
+def test_only_what_changed_is_measured_again(make, monkeypatch):
+    checked, check = [], Trial.check
+    monkeypatch.setattr(Trial, "check", lambda self: checked.append(self) or check(self))
+
+    def cases_checked(study, function=larger, **options):
+        checked.clear()
+        assert set(study.iterate("x", function, **options).status) == {"passed"}
+        return len(checked)
+
+    assert [cases_checked(make()), cases_checked(make()), cases_checked(make(), again=True)] == [2, 0, 2]
+    assert cases_checked(make(), cases=[*CASES, wb.Case("int32", 5)]) == 1
+    assert (
+        cases_checked(make(seed=1))
+        == cases_checked(make(seed=1), ulps=1)
+        == cases_checked(make(seed=1), ulps=2)
+        == 2
+    )
+    assert cases_checked(make(seed=1), larger.configure(wb.Launch(warps=2)), ulps=2) == 2
+
+
+def test_the_assembly_is_logged_without_a_gpu(make):
+    study = make()
+    study.iterate("x", larger.configure(wb.Launch(warps=2)))
+    study.iterate("torch", torch.maximum)
+    assert set(study.assembly()[["iteration", "target", "kernel", "warps"]].itertuples(False, None)) == {
+        ("x", "sm_90", "larger", 2)
+    }
 
 
 def test_interpreter_time_is_never_stored(make, tmp_path):

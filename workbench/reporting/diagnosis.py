@@ -1,5 +1,6 @@
 """What limits a kernel and what usually helps, from ncu's figures and the timings."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -42,6 +43,8 @@ def _bound(f: Figures) -> tuple[str, str, str]:
     if host > gpu:
         why = f"Bound by the host: a call costs the CPU {host:.1f} µs and the GPU {gpu:.1f} µs"
         return "host", why, "Fuse calls, replay them in a CUDA graph, or give each more elements"
+    if any(math.isnan(f[name]) for name in ("dram_pct", "l2_pct", "l1_pct", "issue_pct", "pipe_pct")):
+        return "unknown", "This GPU's counters do not say what binds it", "see its assembly"
     levels = {"DRAM": f["dram_pct"], "L2": f["l2_pct"], "L1": f["l1_pct"]}
     level = max(
         levels, key=lambda name: levels[name] + 10 * (name == "DRAM")

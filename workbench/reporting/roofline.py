@@ -49,7 +49,7 @@ def roofline(frame: pd.DataFrame) -> Plot:
         max(max(rate for name, rate in each.items() if name != "memory") for each in ceilings.values())
         / _TERA
     )
-    row[0].set(xlim=span, ylim=(min(points.y.min() / 1.3, top / 4), top * 1.25))
+    row[0].set(xlim=span, ylim=(min(points.y.min() / 1.3, top / 9), top * 1.25))
     row[0].set_ylabel("10¹² instructions a second")
     legend = [Line2D([], [], color=colour, lw=3, label=plain(case)) for case, colour in colours.items()]
     legend.append(Line2D([], [], color="0.3", marker="*", ms=11, ls="", label=profiles.TORCH))
@@ -65,7 +65,7 @@ def _roofs(axes: Axes, ceilings: dict[str, float], span: np.ndarray) -> None:
     rates = {name: rate / _TERA for name, rate in ceilings.items()}
     memory, issue = rates.pop("memory"), max(rates.values())
     axes.loglog([span[0], issue / memory], [span[0] * memory, issue], color="0.2")
-    axes.annotate(f"memory {memory:.2f} TB/s ", (0.8 * issue / memory, 0.8 * issue), ha="right", fontsize=8)
+    axes.annotate(f"memory {memory:.2f} TB/s", (issue / memory, 1.03 * issue), ha="center", fontsize=8)
     above = np.inf
     for name, rate in sorted(rates.items(), key=lambda each: -each[1]):
         axes.plot(

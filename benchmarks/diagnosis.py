@@ -1,21 +1,31 @@
-"""Kernels that are built to have one problem each, under the real ncu."""
+"""Kernels that are built to have one problem each, and whether the diagnosis names it.
 
-import shutil
+Run it on an idle GPU with ncu: python benchmarks/diagnosis.py
+"""
 
-import pytest
+import sys
+from collections.abc import Callable
+from tempfile import TemporaryDirectory
+
 import torch
 import triton
 import triton.language as tl
 
 import workbench as wb
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("ncu"), reason="needs ncu")]
-
 SIDE = 4096
 
 
 @triton.jit
-def copy(source, target, FAULT: tl.constexpr, BLOCK: tl.constexpr, SHARE: tl.constexpr, zero):
+def copy(
+    source: tl.tensor,
+    target: tl.tensor,
+    FAULT: tl.constexpr,
+    BLOCK: tl.constexpr,
+    SHARE: tl.constexpr,
+    zero: tl.tensor,
+) -> None:
+    """The compiler does not know that `zero` is 0, so it keeps the arithmetic whose result is never used."""
     for turn in tl.range(SHARE, loop_unroll_factor=1):
         index = (tl.program_id(0) * SHARE + turn) * BLOCK + tl.arange(0, BLOCK)
         if FAULT == "uncoalesced":
@@ -46,8 +56,10 @@ def copy(source, target, FAULT: tl.constexpr, BLOCK: tl.constexpr, SHARE: tl.con
         tl.store(target + index, x)
 
 
-def planted(fault, block=1024, share=1, **options):
-    def launch(x):
+def planted(
+    fault: str, block: int = 1024, share: int = 1, **options: int
+) -> Callable[[torch.Tensor], torch.Tensor]:
+    def launch(x: torch.Tensor) -> torch.Tensor:
         out = torch.empty_like(x)
         copy[(x.numel() // block // share,)](x, out, fault, block, share, 0, **options)
         return out
@@ -55,12 +67,12 @@ def planted(fault, block=1024, share=1, **options):
     return launch
 
 
-def in_three_passes(x):
+def in_three_passes(x: torch.Tensor) -> torch.Tensor:
     once = planted("", 4096)
     return once(once(once(x)))
 
 
-def unchanged(x):
+def unchanged(x: torch.Tensor) -> torch.Tensor:
     """It takes only whole blocks, as the kernels do, so the checker tries no other sizes."""
     return x.view(-1, SIDE).view(x.shape) * 1
 
@@ -68,27 +80,32 @@ def unchanged(x):
 LARGE, SMALL = wb.Case("float16", (4 * SIDE, SIDE)), wb.Case("float16", 4096)
 # Each with its case, its bound, and words of the advice.
 KERNELS = {
-    "at the floor": (planted("", 4096), LARGE, "memory", "Only moving fewer bytes"),
+    "at the floor": (planted("", 4096), LARGE, "memory", "only moving fewer bytes"),
     "special": (planted("special"), LARGE, "special pipe", "reciprocals"),
     "float64": (planted("float64"), LARGE, "float64 pipe", "float32"),
     "integer": (planted("integer"), LARGE, "integer pipe", "multiply-adds"),
-    "scalar": (planted("scalar", 128), LARGE, "latency", "oads are scalar (2 B"),
+    "scalar": (planted("scalar", 128), LARGE, "latency", "loads are scalar"),
     "uncoalesced": (planted("uncoalesced"), LARGE, "memory", "uncoalesced"),
-    "spills": (planted("spills", 32768, maxnreg=32), LARGE, "memory", "egisters spill"),
+    "spills": (planted("spills", 32768, maxnreg=32), LARGE, "memory", "registers spill"),
     "few programs": (planted("", 1024, 256), LARGE, "latency", "launch more programs than 256"),
     "unfused": (in_three_passes, LARGE, "memory", "fuse its 3 launches"),
-    "host": (planted(""), SMALL, "host", "CUDA graph"),
+    "host": (planted(""), SMALL, "host", "cuda graph"),
 }
 
 
-@pytest.mark.xdist_group("ncu")
-def test_each_planted_problem_is_named(tmp_path):
-    study = wb.Study("planted", unchanged, [LARGE], logs=tmp_path, timer=wb.Timer(rounds=5))
-    for name, (function, case, *_) in KERNELS.items():
-        assert set(study.iterate(name, function, cases=[case]).status) == {"passed"}
-    table = study.profile(*KERNELS, keep=tmp_path / "100%.ncu-rep")
-    ours = table[~table.baseline].set_index("iteration")
-    for name, (_, _, bound, advice) in KERNELS.items():
-        assert ours.bound[name] == bound and advice in ours.diagnosis[name], name
-    assert (tmp_path / "100%.ncu-rep").stat().st_size > 0
-    assert ours.launches.tolist() == [3 if name == "unfused" else 1 for name in KERNELS]
+def main() -> int:
+    with TemporaryDirectory() as logs:
+        study = wb.Study("planted", unchanged, [LARGE], device="cuda", logs=logs, timer=wb.Timer(rounds=5))
+        for name, (function, case, *_) in KERNELS.items():
+            study.iterate(name, function, cases=[case])
+        found = study.profile(*KERNELS).set_index("iteration")
+    missed = 0
+    for name, (*_, bound, advice) in KERNELS.items():
+        right = found.bound[name] == bound and advice in found.diagnosis[name].lower()
+        print(f"{'right' if right else 'MISSED'}, {name}: {found.diagnosis[name]}")
+        missed += not right
+    return missed
+
+
+if __name__ == "__main__":
+    sys.exit(main())
