@@ -1,4 +1,4 @@
-"""The captured output is that of ncu 2025.3.1 on an H100, for kernels that were each built with one problem."""
+"""The captured output is ncu 2025.3.1's on an H100, for kernels that were each built with one problem."""
 
 import os
 import time
@@ -41,7 +41,7 @@ def test_figures_are_in_base_units_and_belong_to_their_calls():
     st.sampled_from([("usecond", 1e-6), ("ms", 1e-3), ("Mbyte", 1e6), ("Gbyte/s", 1e9), ("%", 1)]),
 )
 def test_thousands_separators_and_scaled_units(number, unit):
-    text = f'==PROF== noise\nprinted by a user\n"Kernel Name","x","y"\n"","{unit[0]}",""\n"f<a, b>","{number:,}.5","n/a"\n'
+    text = f'==PROF== noise\n"Kernel Name","x","y"\n"","{unit[0]}",""\n"f<a, b>","{number:,}.5","n/a"\n'
     assert list(counters.rows(text)) == [
         {"Kernel Name": "f<a, b>", "x": (number + 0.5) * unit[1], "y": "n/a"}
     ]

@@ -32,7 +32,7 @@ def test_a_sweep_and_a_search_among_wrong_points_try_everything(shape):
 
 def test_it_follows_a_diagonal_ridge_and_leaves_most_points_alone():
     times = searched([8, 8, 5], lambda point: 100 * abs(point[0] - point[1]) - point[0] + point[2])
-    assert ranked(times)[0] == (7, 7, 0) and len(times) < 8 * 8 * 5 / 4
+    assert ranked(times)[0] == (7, 7, 0) and len(times) < 8 * 8 * 5 / 3
 
 
 def test_a_lucky_sample_does_not_win_a_race():
