@@ -147,6 +147,45 @@ def test_scalars_and_constants(device):
     assert "div.rn.f64" in triton.compile(source, target=target_named("sm_90")).asm["ptx"]
 
 
+@triton.jit
+def of_few(source, out, COUNT: tl.constexpr):
+    i = tl.arange(0, COUNT) if COUNT else 0
+    x = tl.load(source + i)
+    tl.store(out + i, language.lcm(x, 4) + language.gcd(x, 9))
+
+
+@pytest.mark.parametrize("count", [0, 1, 2])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int64])
+def test_blocks_too_small_to_pack_run_and_compile(count, dtype, device):
+    def launch(x):
+        of_few[(1,)](x, out := torch.zeros_like(x), count)
+        return out
+
+    x = torch.tensor([6, 5], dtype=dtype, device=device)
+    with running_on(device):
+        assert launch(x).tolist() == [15, 21 if count == 2 else 0]
+    assert "fma.rn.f16" in wb.inspect(launch, x).listing("ptx")
+
+
+@triton.jit
+def with_one(source, out):
+    i = tl.arange(0, 8)
+    one = tl.load(source + tl.arange(0, 1))
+    tl.store(out + i[None, :], language.gcd(tl.load(source + i)[None, :], one[:, None]))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32])
+def test_a_broadcast_element_runs_and_compiles(dtype, device):
+    def launch(x):
+        with_one[(1,)](x, out := torch.zeros_like(x))
+        return out
+
+    x = torch.arange(6, 14, dtype=dtype, device=device)
+    with running_on(device):
+        assert launch(x).tolist() == [6, 1, 2, 3, 2, 1, 6, 1]
+    assert "fma.rn.f16" in wb.inspect(launch, x).listing("ptx")
+
+
 def test_the_interpreter_does_not_turn_off_later_assertions(tmp_path):
     (tmp_path / "first.py").write_text(
         "import torch, triton, triton.language as tl, workbench as wb\n"

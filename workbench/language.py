@@ -85,14 +85,33 @@ def _real(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _fourfold(x: tl.tensor) -> tl.tensor:
+    """Joined, since Triton would move a packed instruction ahead of a broadcast, and then refuse it."""
+    twice = tl.join(x, x)
+    return tl.reshape(tl.join(twice, twice), (x.numel, 4))
+
+
+@triton.jit
+def _spread(value: "Operand", like: tl.tensor) -> tl.tensor:
+    """For the same reason, a lone element is repeated as a scalar."""
+    x = _as(value, like.dtype)
+    if len(x.shape) > 0 and x.numel == 1:
+        x = tl.max(x).to(like.dtype)
+    return tl.broadcast_to(x, like.shape) if len(like.shape) > 0 else x
+
+
+@triton.jit
 def _of_integers(FUNCTION: tl.constexpr, a: "Operand", b: "Operand") -> tl.tensor:
     DTYPE: tl.constexpr = _tensor(a + b).dtype
     tl.static_assert(
         DTYPE.is_int_signed() or DTYPE == tl.uint8, "this function takes uint8 or signed integers"
     )
-    x, y = _both(a, b, DTYPE)
-    if len(x.shape) == 0:  # its loops ask about a whole block
-        result = tl.max(FUNCTION(tl.broadcast_to(x, (1,)), tl.broadcast_to(y, (1,))).to(DTYPE))
+    x, y = _spread(a, _tensor(a + b)), _spread(b, _tensor(a + b))
+    # Its loops ask about a whole block, and its packed instructions take up to four elements.
+    if len(x.shape) == 0:
+        result = tl.max(FUNCTION(tl.broadcast_to(x, (4,)), tl.broadcast_to(y, (4,))).to(DTYPE))
+    elif x.numel < 4:
+        result = tl.reshape(tl.max(FUNCTION(_fourfold(x), _fourfold(y)).to(DTYPE), 1), x.shape)
     else:
         result = FUNCTION(x, y)
     return result.to(DTYPE)

@@ -141,6 +141,14 @@ def test_without_a_gpu_configurations_are_checked_and_nothing_is_stored(tmp_path
     assert study.trials("tuned").time_us.isna().all() and not winners.own_file().exists()
 
 
+def test_without_a_gpu_a_small_space_is_compiled_whole_and_a_right_configuration_is_logged(tmp_path):
+    study = study_on("cpu", tmp_path)
+    study.tune("tuned", partial(launcher, STEPS=1), {"STEPS": [7, 8], "num_warps": [3, 4]})
+    statuses = study.trials("tuned").set_index(["STEPS", "num_warps"]).status.to_dict()
+    assert statuses == {(7, 3): "wrong", (7, 4): "wrong", (8, 3): "failed", (8, 4): "passed"}
+    assert set(study.results().status) == {"passed"}
+
+
 def test_a_configuration_that_crashes_the_compiler_costs_only_itself(monkeypatch):
     monkeypatch.setattr(compilers, "LIMIT_S", 1)
     with compilers.Compilers(lambda key: os._exit(1) if key == "crash" else 1 / key) as pool:
@@ -155,6 +163,7 @@ def test_a_configuration_that_crashes_the_compiler_costs_only_itself(monkeypatch
         (count, {"warps": 4}, "warps needs a list"),
         (count, {}, "a space maps parameters"),
         (count, {"STEPS": range(1000), "registers": range(24, 256)}, "232,000 configurations"),
+        (count_kernel, {"BLOCK": [64]}, "pass the function that launches it"),
         (launcher, None, "a launcher needs a space"),
         (launcher, {"warps": [1]}, "it has BLOCK, STEPS, MASKED, num_warps"),
     ],
@@ -225,6 +234,8 @@ def test_the_command_names_wrong_configurations(tmp_path):
     done = python(*command.split(), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("wrong: int8, SIGN=1: ") and "not timed" in done.stdout
+    again = python(*command.replace("int8", "int16").replace("-1,1", "-1").split(), cwd=tmp_path)
+    assert "int16" in again.stdout and "int8" not in again.stdout
 
 
 @pytest.mark.gpu

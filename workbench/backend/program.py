@@ -1,5 +1,6 @@
 """A kernel with its argument types fixed: the same value is compiled, launched or interpreted."""
 
+import re
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -68,9 +69,10 @@ class Compiled(NamedTuple):
 
 def target_named(name: str) -> GPUTarget:
     """The compile target for a name such as sm_90 or gfx942."""
-    if name.startswith("sm_") and name[3:].isdigit():
-        return GPUTarget("cuda", int(name[3:]), 32)
-    if name.startswith("gfx"):
+    # Triton answers a chip that does not exist with pages of compiler output.
+    if match := re.fullmatch(r"sm_(7[05]|8[0679]|90|1[0-9][0-3])[af]?", str(name)):
+        return GPUTarget("cuda", int(match[1]), 32)
+    if re.fullmatch(r"gfx(90[68a]|94[0-2]|950|1[0-9][0-5][0-6])", str(name)):
         return GPUTarget("hip", name, 64 if name.startswith("gfx9") else 32)
     raise BadInput(f"unknown target {name!r}; name one like sm_90 or gfx942")
 

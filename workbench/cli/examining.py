@@ -85,6 +85,10 @@ def inspect(location: str, dtype: str | None, target: str, show: str | None, oth
         except Exception as error:
             raise click.ClickException(failure.explain(error)) from None
         if rest:
-            click.echo(first.diff(rest[0], show) if show else first.beside(rest[0]).to_string())
+            click.echo(
+                (first.diff(rest[0], show) or "They are the same.")
+                if show
+                else first.beside(rest[0]).to_string()
+            )
         else:
             click.echo(first.listing(show) if show else first)

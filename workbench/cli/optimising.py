@@ -34,13 +34,17 @@ def _subject(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _study(purpose: str, location: str, given: dict[str, Any]) -> tuple[Any, Any]:
-    """The study, and the function."""
+    """The study, and the function. `given` gets the full names of its dtypes."""
     import workbench as wb
+    from workbench.kernels.elementwise.promotion import dtype_name
+    from workbench.study.case import parse_dtype
 
     operator, function = wb.catalog.load(location, given["op"], given["against"])
+    dtypes = map(parse_dtype, given["dtypes"] or [wb.catalog.usual_dtype(operator)])
+    given["dtypes"] = list(dict.fromkeys(map(dtype_name, dtypes)))
     cases = [
         wb.Case(dtype, given["shape"], given["layout"], values)
-        for dtype in dict.fromkeys(given["dtypes"]) or [wb.catalog.usual_dtype(operator)]
+        for dtype in given["dtypes"]
         for values in dict.fromkeys(given["values"]) or wb.catalog.usual_values(operator, dtype)
     ]
     name = f"{operator.name}-{purpose}"
@@ -72,7 +76,7 @@ def profile(location: str, keep: Path | None, timeout: float, **given: Any) -> N
             sys.exit(1)
         with redirect_stdout(None):
             table = study.profile(location, keep=keep, timeout_s=timeout)
-    table = table[table.platform == study.platform]
+    table = table[(table.platform == study.platform) & table.case.isin(checked.case)]
     if table.empty:
         sys.exit(2)
     for case, rows in table.groupby("case", sort=False):
@@ -104,13 +108,13 @@ def tune(location: str, axes: tuple[str, ...], sweep: bool, **given: Any) -> Non
             raise BadInput("--space names a parameter twice; give all its values at once")
         study, function = _study("tuning", location, given)
         summary = study.tune(location, function, space or None, ulps=given["ulp"], sweep=sweep, again=True)
-    trials = study.trials(location)
-    for trial in trials[(trials.platform == study.platform) & (trials.status != "passed")].to_dict("records")[
-        :_MOST_FAULTS
-    ]:
+    trials, summary = (
+        each[(each.platform == study.platform) & each.dtype.isin(given["dtypes"])]
+        for each in (study.trials(location), summary)
+    )
+    for trial in trials[trials.status != "passed"].to_dict("records")[:_MOST_FAULTS]:
         settings = ", ".join(f"{name}={trial[name]}" for name in space or ("block", "warps"))
         click.echo(f"{trial['status']}: {trial['dtype']}, {settings}: {trial['reason']}")
-    summary = summary[summary.platform == study.platform]
     click.echo(summary.dropna(axis="columns", how="all").to_string(index=False))
     click.echo(f"Logs: {study.folder}")
     sys.exit(int(summary.empty or (summary.settings == "none is right").any()))

@@ -20,7 +20,7 @@ class Assembly:
 
 
 def describe(name: str, compiled: Compiled, elements: int) -> Assembly:
-    """`elements` is the size of the result, which the launch's threads share."""
+    """`elements` is the size of the work, which the launch's threads share."""
     kernel = compiled.kernel
     listings = {stage: kernel.asm[stage] for stage in ("ttir", "ptx", "amdgcn") if stage in kernel.asm}
     if "cubin" in kernel.asm:

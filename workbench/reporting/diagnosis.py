@@ -77,7 +77,7 @@ def _faults(f: Figures, bound: str) -> Iterator[str]:
     if waiting and f["sector_use_pct"] < 50:
         yield (
             f"access is uncoalesced ({f['sector_use_pct']:.0f}% of each sector is used), so let neighbouring "
-            "threads touch neighbouring addresses"
+            "threads touch neighbouring addresses, or shrink a table that they look up"
         )
     elif not diverges and f["load_bytes"] <= (4 if waiting else 2):  # idle lanes load nothing
         yield (

@@ -23,11 +23,22 @@ def _tuning(rows: pd.DataFrame) -> str:
             figure(e.gain, 3, "x"),
             f"{e.tried} of {e.space}",
             e.wrong or "",
+            e.other or "",
         ]
         for e in tuning.summary(rows).itertuples()
     ]
     return markdown.table(
-        ["Platform", "Operator", "dtype", "Settings", "Fastest's gain", "Tried", "Wrong"], body
+        [
+            "Platform",
+            "Operator",
+            "dtype",
+            "Settings",
+            "Fastest's gain",
+            "Tried",
+            "Wrong",
+            "Failed or not run",
+        ],
+        body,
     )
 
 
@@ -46,7 +57,15 @@ def _profile(rows: pd.DataFrame) -> str:
         for each in table[~table.baseline].itertuples()
     ]
     return markdown.table(
-        ["Platform", "Case", "Occupancy", "Bytes over needed", "Diagnosis", "torch's bound"], body
+        [
+            "Platform",
+            "Case",
+            "Occupancy",
+            "DRAM bytes over needed (the last writes stay in L2)",
+            "Diagnosis",
+            "torch's bound",
+        ],
+        body,
     )
 
 

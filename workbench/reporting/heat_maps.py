@@ -10,11 +10,12 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm
 from matplotlib.patches import Patch, Rectangle
 
+from workbench.errors import BadInput
 from workbench.records.format import PASSED
 from workbench.reporting import tuning
 from workbench.reporting.plots import COLOURS, Plot, notice, plain
 
-_RINGS = {"fastest": ("black", "-"), "marked": (COLOURS[5], "--")}
+_RINGS = {"fastest in a rematch": ("black", "-"), "marked": (COLOURS[5], "--")}
 _TICKS = (1, 1.1, 1.25, 1.5, 2, 3)
 _MAP = "cividis_r"
 
@@ -24,6 +25,13 @@ def heat_maps(frame: pd.DataFrame, marks: Mapping[str, Mapping[str, Any]]) -> Pl
     rows = [row for row in tuning.tuned(frame) if "fastest" in row.tuning]
     if not rows:
         return notice("No timed tuning in the logs: run this study on a GPU.")
+    names = {row.operator for row in rows}
+    if not all(isinstance(each, Mapping) for each in marks.values()):
+        raise BadInput(
+            f"marks maps operators to settings, such as {{{min(names)!r}: {{'block': 512, 'warps': 4}}}}"
+        )
+    if marks and not any(set([*row.tuning["space"]][:2]) <= set(marks.get(row.operator, ())) for row in rows):
+        raise BadInput(f"no mark names one of {', '.join(sorted(names))} with both of its axes")
     platforms = sorted({row.platform for row in rows})
     subjects = list(dict.fromkeys((row.iteration, row.operator, row.dtype) for row in rows))
     figure = Plot(figsize=(max(6, 5 * len(platforms)), 1 + 2.2 * len(subjects)), layout="constrained")
@@ -36,7 +44,7 @@ def heat_maps(frame: pd.DataFrame, marks: Mapping[str, Mapping[str, Any]]) -> Pl
         axes.set_title(plain(f"{row.operator} {row.dtype}, {row.platform}: µs"), fontsize=9)
     scale = ScalarMappable(LogNorm(1, _TICKS[-1]), _MAP)
     bar = figure.colorbar(scale, ax=grid, location="top", aspect=60, shrink=0.7, extend="max", pad=0.01)
-    bar.set_label("time over the panel's best")
+    bar.set_label("a cold call's time over the panel's best")
     bar.set_ticks(_TICKS, labels=[f"{each:g}x" for each in _TICKS])
     bar.minorticks_off()
     rings = [

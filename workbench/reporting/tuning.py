@@ -53,6 +53,7 @@ def trials(frame: pd.DataFrame) -> pd.DataFrame:
             }
             for values, status, detail in row.tuning["trials"]
         )
+        .astype(dict.fromkeys(row.tuning["space"], object))  # or the gaps of another space would make floats
         .astype({"time_us": float})
         .sort_values("time_us", kind="stable")
         for row in tuned(frame)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -20,8 +21,10 @@ from workbench.checking.exact import as_outputs
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
 from workbench.profiling.assembly import Assembly, describe
+from workbench.study.loading import require_launcher
 
 _MOST_LOGGED = 4
+_DEBUGGING = re.compile(r"^\s*\.file\s.*$|\.section\s+\.debug_\w+\s*\{[^}]*\}", re.MULTILINE)
 # Addresses, source positions and register numbers, which differ between two builds of the same logic.
 _INCIDENTAL = re.compile(
     r"/\*[0-9a-f]+\*/|\s*loc\(.*|^\s*(\.loc|#loc|//|;).*|(?<=\b[Rvs])\d+\b|(?<=\bUR)\d+|(?<=%)[a-z]*\d+"
@@ -36,7 +39,13 @@ class Inspection:
 
     def table(self) -> pd.DataFrame:
         """The summaries, with a column for each launch."""
-        columns = [pd.Series(each.summary, name=each.name, dtype=object) for each in self.kernels]
+        names = [each.name for each in self.kernels]
+        if len(set(names)) < len(names):
+            names = [f"{number}: {name}" for number, name in enumerate(names, 1)]
+        columns = [
+            pd.Series(each.summary, name=name, dtype=object)
+            for name, each in zip(names, self.kernels, strict=True)
+        ]
         table = pd.concat(columns, axis=1)
         return table.where(table.notna(), 0)
 
@@ -48,12 +57,18 @@ class Inspection:
 
     def beside(self, other: "Inspection") -> pd.DataFrame:
         """Both tables as one."""
+        if not isinstance(other, Inspection):
+            raise TypeError(f"compare with the result of another inspect(), not with {other!r}")
         return Inspection(self.kernels + other.kernels).table()
 
     def diff(self, other: "Inspection", stage: str) -> str:
         """From this listing to the other's, without addresses and register numbers."""
         before, after = (
-            [text for line in each.listing(stage).splitlines() if (text := _INCIDENTAL.sub("", line).strip())]
+            [
+                text
+                for line in _DEBUGGING.sub("", each.listing(stage)).splitlines()
+                if (text := _INCIDENTAL.sub("", line).strip())
+            ]
             for each in (self, other)
         )
         return "\n".join(
@@ -67,15 +82,18 @@ class Inspection:
         return str(self.table().to_html())
 
 
-def inspect(function: Callable[..., Any], *inputs: Any, target: str = "sm_90") -> Inspection:
-    """Compile the kernels that `function(*inputs)` launches. Only the tensors' forms matter."""
+def inspect(function: Callable[..., Any], *inputs: Any, target: str = "sm_90", **keywords: Any) -> Inspection:
+    """Compile the kernels that `function(*inputs, **keywords)` launches. Only the tensors' forms matter."""
+    require_launcher(function)
+    if keywords:
+        function = partial(function, **{name: form_of(each) for name, each in keywords.items()})
     return Inspection([describe(*each) for each in compile_call(function, inputs, chip_named(target))])
 
 
 def compile_call(
     function: Callable[..., Any], inputs: Sequence[Any], chip: Chip
 ) -> list[tuple[str, Compiled, int]]:
-    """Each launch's name and binary, with the size of the call's result."""
+    """Each launch's name and binary, with the size of the call's largest tensor."""
     owner, call = threading.get_ident(), Elementwise.__call__
     launches: list[Compiled] = []
     names: dict[int, str] = {}
@@ -95,7 +113,7 @@ def compile_call(
         results = [*as_outputs(function(*forms)), *forms]  # an in-place function may return nothing
     if not launches:
         raise BadInput(f"{getattr(function, '__name__', 'the function')} launched no Triton kernel")
-    elements = next(each.numel() for each in results if isinstance(each, torch.Tensor))
+    elements = max(each.numel() for each in results if isinstance(each, torch.Tensor))
     if not elements:
         raise BadInput("an empty tensor has no instructions for each element; give one with a size")
     return [(names.get(i, each.kernel.name), each, elements) for i, each in enumerate(launches)]

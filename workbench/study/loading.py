@@ -5,6 +5,8 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
+from triton.runtime import KernelInterface
+
 from workbench.errors import BadInput
 
 
@@ -25,4 +27,13 @@ def load_function(location: str) -> Any:
         sys.path.remove(folder)
     if not callable(getattr(module, name, None)):
         raise BadInput(f"{file} defines no {name!r} to call")
+    require_launcher(getattr(module, name))
     return getattr(module, name)
+
+
+def require_launcher(function: Any) -> None:
+    if isinstance(function, KernelInterface):
+        raise BadInput(
+            "a @triton.jit kernel has no grid or output of its own; pass the function that launches it, "
+            "or write it with @workbench.elementwise"
+        )

@@ -23,6 +23,7 @@ from workbench.reporting import heat_maps, plots, profiles, roofline, sizes, tab
 from workbench.study import profiling
 from workbench.study.bench import Attempt, Bench, Function
 from workbench.study.case import Case
+from workbench.study.loading import require_launcher
 from workbench.study.logbook import Logbook
 from workbench.study.operator import Operator, Tolerance, as_operator, check_tolerance
 from workbench.study.tuning.space import Space
@@ -121,7 +122,9 @@ class Study:
         An iteration is a name, or a callable, which is first iterated if need be. The default is the last.
         `keep` names a .ncu-rep file to write. Where ncu cannot run, that is said and nothing raises.
         """
-        names = [self._name_of(each) for each in iterations or list(self._log.attempts)[-1:]]
+        names = [
+            self._name_of(each) for each in iterations or [*self._log.attempts][-1:] or self._names()[-1:]
+        ]
         if not names:
             raise BadInput("there is nothing to profile yet; pass a function, or call iterate first")
         wanted = None if cases is None else {c.name for own in self._by_operator(cases).values() for c in own}
@@ -178,9 +181,11 @@ class Study:
             frame = frame[frame.order <= self._order(upto)]
         return plots.ratios(frame)
 
+    def _names(self) -> list[str]:
+        return [each["name"] for each in self._store.manifest()["iterations"]]
+
     def _order(self, name: str) -> int:
-        names = [each["name"] for each in self._store.manifest()["iterations"]]
-        if name not in names:
+        if name not in (names := self._names()):
             raise BadInput(
                 f"study {self.name!r} has no iteration {name!r}; it has {', '.join(names) or 'none'}"
             )
@@ -226,6 +231,7 @@ class Study:
                 raise BadInput(f"this study has no operator {operator!r}; it has {names}")
             if not callable(each):
                 raise TypeError(f"an iteration must be callable, not {type(each).__name__}")
+            require_launcher(each)
         return functions
 
     def _by_operator(self, cases: Iterable[Case]) -> dict[str, list[Case]]:

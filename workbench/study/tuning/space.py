@@ -25,7 +25,8 @@ _MOST_POINTS = 100_000
 def axes_of(function: Callable[..., Any], space: Space | None) -> Axes:
     if space is None and not isinstance(function, Elementwise):
         raise BadInput(
-            "a launcher needs a space: values for its keyword parameters, such as {'BLOCK': [256, 512]}"
+            "a launcher needs a space: values for its keyword parameters, as in {'BLOCK': [256, 512]} "
+            "or --space BLOCK=256,512"
         )
     if not isinstance(space := LAUNCH_SPACE if space is None else space, Mapping) or not space:
         raise BadInput(

@@ -3,16 +3,18 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from statistics import geometric_mean, median
 from typing import Any
 
 from workbench.backend.device import chip_of
+from workbench.errors import BadInput
 from workbench.profiling import statistics
 from workbench.profiling.compilers import LIMIT_S, Compilers
 from workbench.profiling.sampling import Sampler
 from workbench.profiling.search import Point, Search, race, ranked
-from workbench.records.format import NOT_RUN, PASSED
+from workbench.records.format import FAILED, NOT_RUN, PASSED
 from workbench.study import failure
 from workbench.study.bench import Attempt, Bench, Function
 from workbench.study.inspection import compile_call, form_of
@@ -56,18 +58,30 @@ class Tuner:
         return found | {"space": self._axes, "sweep": self._sweep, "seconds": seconds, "trials": trials}
 
     def check_only(self) -> dict[str, Any]:
-        """With no GPU: the first value of each parameter, and each other value in turn."""
-        shape = [*map(len, self._axes.values())]
-        points = [
-            tuple(place * (i == axis) for i in range(len(shape)))
-            for axis, size in enumerate(shape)
-            for place in range(size)
-        ]
-        trials = []
-        for point in progress(list(dict.fromkeys(points))[:_MOST_INTERPRETED], "checking configurations"):
+        """With no GPU: a sample that has every value, interpreted and compiled."""
+        points = Search([*map(len, self._axes.values())], sweep=True).wanted({})[:_MOST_INTERPRETED]
+        trials, right = [], []
+        for point in progress(sorted(points), "checking configurations"):
             status, reason = self._referee.quick(self._function(point))
+            if status == PASSED and (reason := self._compile_error(self._function(point))):
+                status = FAILED
             trials.append([list(self._settings(point).values()), status, reason[:_MOST_REASON] or None])
-        return {"settings": {}, "space": self._axes, "sweep": self._sweep, "trials": trials}
+            right += [self._settings(point)] * (status == PASSED)
+        stands_in = right and self._referee.quick(self._attempt.function)[0] != PASSED
+        return {
+            "settings": right[0] if stands_in else {},
+            "space": self._axes,
+            "sweep": self._sweep,
+            "trials": trials,
+        }
+
+    def _compile_error(self, function: Function) -> str:
+        try:
+            with suppress(BadInput, NotImplementedError, RuntimeError):  # it cannot run on meta tensors
+                compile_call(function, self._referee.trials[0].build(), chip_of(self._bench.device))
+        except Exception as error:
+            return failure.explain(error)
+        return ""
 
     def _winner(self) -> Point | None:
         search = Search([*map(len, self._axes.values())], self._sweep)
