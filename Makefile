@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo lint test
+.PHONY: install browser demo lint test
 
 install: $(VENV)/.installed
 
@@ -24,5 +24,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+# One test drives JupyterLab in Debian's chromium. Only root can install that, and others are told.
+browser:
+	@command -v chromium >/dev/null || { [ "$$(id -u)" = 0 ] && apt-get -qq update \
+		&& apt-get -qq install -y --no-install-recommends chromium >/dev/null; } \
+		|| echo "No chromium on PATH, so the JupyterLab test is skipped. Install it: sudo apt install chromium"
+
+test: lint browser
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup

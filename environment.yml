@@ -10,7 +10,10 @@ dependencies:
   - filelock
   - gmpy2
   - ipykernel
+  - ipywidgets
   - jinja2
+  - jupyterlab
+  - markdown-it-py
   - matplotlib-base
   - numpy
   - nvidia-ml-py

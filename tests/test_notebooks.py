@@ -1,13 +1,13 @@
 """The built-in studies, run through papermill in the interpreter, and their committed logs."""
 
 import json
-import shutil
 
 import nbformat
 import pytest
 
 import workbench as wb
 from tests.support import ROOT, python
+from workbench import examples
 from workbench.reporting import report
 
 PARAMETERS = {
@@ -29,12 +29,30 @@ PARAMETERS = {
     ],
     "remquo": ["-p", "steps", "10"],
     "operators": ["-p", "tables", "hard_cases", "-p", "dtypes", "int8,float16,float32"],
+    "softmax": ["-p", "widths", "1000,4096"],
+    "ninetoothed": ["-p", "dtypes", "float16"],
 }
+LOGGED = sorted(path.parent.name for path in ROOT.glob("logs/*/README.md"))
+
+
+def test_every_notebook_is_run():
+    assert {path.stem for path in ROOT.glob("notebooks/*.ipynb")} == {*PARAMETERS, "explore"}
+
+
+def test_the_widgets_leave_pictures_in_an_executed_notebook(tmp_path):
+    finished = python("-m", "workbench", "run", "explore", "--device", "cpu", cwd=tmp_path)
+    assert finished.returncode == 0, finished.stderr
+    [executed] = tmp_path.glob("logs/*/*.ipynb")
+    cells = nbformat.read(executed, 4).cells
+    shown = [each.data for cell in cells for each in cell.get("outputs", ()) if "data" in each]
+    assert [set(each) for each in shown] == [{"text/html", "text/plain"}] * 3
+    assert ["<img" in each["text/html"] for each in shown] == [True, False, True]
+    assert "registers" in shown[1]["text/html"]
 
 
 @pytest.mark.parametrize("name", PARAMETERS)
 def test_the_study_passes_and_the_committed_logs_describe_its_code(name, tmp_path):
-    shutil.copytree(ROOT / "logs" / name, tmp_path / name, ignore=shutil.ignore_patterns("cpu.*"))
+    examples.add_logs(name, tmp_path)
     finished = python(
         "-m", "workbench", "run", name, "--device", "cpu", "--logs", tmp_path, *PARAMETERS[name]
     )
@@ -46,15 +64,15 @@ def test_the_study_passes_and_the_committed_logs_describe_its_code(name, tmp_pat
     assert set(rows[rows.platform == "CPU (interpreter)"].iteration) == set(rows.iteration)
 
 
-@pytest.mark.parametrize("name", PARAMETERS)
+@pytest.mark.parametrize("name", LOGGED)
 def test_the_committed_report_is_that_of_the_logs_and_fits_a_comment(name, tmp_path):
-    shutil.copytree(ROOT / "logs" / name, tmp_path / name, ignore=shutil.ignore_patterns("cpu.*"))
+    examples.add_logs(name, tmp_path)
     text = report.export(tmp_path, name).read_text()
     assert text == (ROOT / "logs" / name / "README.md").read_text()
     assert len(text) <= 65536
 
 
-@pytest.mark.parametrize("name", PARAMETERS)
+@pytest.mark.parametrize("name", [*PARAMETERS, "explore"])
 def test_notebooks_are_stored_without_outputs(name):
     notebook = json.loads((ROOT / "notebooks" / f"{name}.ipynb").read_text())
     nbformat.validate(notebook)

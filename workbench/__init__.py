@@ -21,6 +21,9 @@ _HOMES = {
     "fix_up": "workbench.kernels.fixups",
     "interpreting": "workbench.backend.interpreter",
     "inspect": "workbench.study.inspection",
+    "explore": "workbench.widgets.explorer",
+    "tuning_panel": "workbench.widgets.tuning_panel",
+    "accuracy_view": "workbench.widgets.accuracy_view",
     "read_logs": "workbench.records.frame",
 }
 __all__ = list(_HOMES)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.support import GPU, result
 from workbench.errors import BadInput
-from workbench.records import format, published
+from workbench.records import format, importing
 from workbench.records.frame import read_logs
 from workbench.records.store import Store
 
@@ -97,9 +97,9 @@ def test_published_ratios_are_labelled(store, tmp_path):
     table.write_text(
         "op;iteration;platform;dtype;shape;ratio\nOp.;I1;A100;int8;4x4;0,43\nelse;i1;A100;int8;4;2\n"
     )
-    published.add(store, table, "their paper", {"i1": "x"}, {"op"})
+    importing.add_selected(store, table, "their paper", {"i1": "x"}, {"op"})
     [row] = read_logs(tmp_path, "s").itertuples()
     assert (row.platform, row.ratio, row.stale) == ("A100 (published: their paper)", 0.43, False)
     table.write_text("op,iteration,platform,dtype,shape,ratio\nop,i1,A100,int8,4x4,nan\n")
-    with pytest.raises(ValueError, match="line 2: wanted a ratio"):
-        published.add(store, table, "", {"i1": "x"}, {"op"})
+    with pytest.raises(ValueError, match="line 2: ratio must be a positive number"):
+        importing.add_selected(store, table, "", {"i1": "x"}, {"op"})

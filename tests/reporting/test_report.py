@@ -1,3 +1,7 @@
+import csv
+import re
+import shutil
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,7 +10,7 @@ from markdown_it import MarkdownIt
 from tests.support import GPU, python, result
 from workbench.records.frame import read_logs
 from workbench.records.store import Store
-from workbench.reporting import markdown, plots, report
+from workbench.reporting import markdown, overview, report
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 SOURCE = "".join(f"line{i} = {i}\n" for i in range(30))
@@ -57,7 +61,7 @@ def test_link_base_and_out(logs):
 
 
 def test_the_plot_has_a_panel_a_platform_with_the_ratios_and_the_floor(logs):
-    ours, theirs = plots.ratios(read_logs(logs, "s")).axes
+    ours, theirs = overview.ratios(read_logs(logs, "s")).axes
     assert (ours.get_title(), theirs.get_title()) == ("Test GPU", "A100 (published: them)")
     drawn = [[float(y) for y in line.get_ydata()] for line in ours.lines]
     for line in ([1, 8], [0.25, 0.5], [4], [12], [1, 1]):
@@ -80,3 +84,61 @@ def test_a_report_too_long_for_a_comment_links_to_the_rest(logs):
     assert "[The full report](s-full.md)" in text
     assert "fence = " in text
     assert "| case 1499 | 2.00x |" in (logs / "s/s-full.md").read_text()
+
+
+def test_the_parts_come_in_the_reviewers_order_for_several_studies(logs):
+    Store(logs, "t").declare("only", "", {}, None, None)
+    Store(logs, "t").write("only", GPU, [result(environment={"command": "workbench run t -p n 3"})], {})
+    text = report.export(logs, ["s", "t"]).read_text()
+    titles = ["Result", "Plots", "Iterations", "Cases", "Environment", "To reproduce"]
+    assert re.findall(r"^## (.*)", text, re.MULTILINE) == titles
+    assert "2 passed, 0 wrong, 0 failed, 0 not run, 1 stale, 0 missing" in text
+    assert "No gate was set" in text and "workbench run t -p n 3\n" in text
+
+
+def test_cases_that_a_platform_lacks_are_marked_missing(logs):
+    Store(logs, "s").write("second", GPU | {"device": "Other"}, [result("a", source_hash="h2")], {})
+    text = report.export(logs, "s").read_text()
+    assert "| Other | op | 2 |" in text and "| b | missing |" in text
+
+
+@pytest.mark.parametrize("format", ["md", "html", "csv"])
+def test_the_same_logs_give_the_same_bytes_wherever_they_are(format, logs, tmp_path_factory):
+    (logs / "s/first/damaged.json").write_text("[" * 100_000)
+    copy = shutil.copytree(logs, tmp_path_factory.mktemp("copy") / "logs")
+    with pytest.warns(UserWarning, match="damaged.json is not valid JSON"):
+        first, second = (report.export(each, "s", format=format).read_bytes() for each in (logs, copy))
+    assert first == second
+
+
+def test_the_html_is_one_file_in_which_text_stays_text(logs):
+    Store(logs, "s").write("second", GPU, [result("<img src=x>", source_hash="h2")], {})
+    html = report.export(logs, "s", logs / "out", format="html").read_text()
+    assert [path.name for path in (logs / "out").iterdir()] == ["s.html"]
+    assert "<script" not in html and "&lt;script&gt;a|b" in html
+    assert set(re.findall(r"<\w+ [^>]*(?:src|href)=\"?([^,]*)", html)) == {"data:image/png;base64"}
+
+
+def test_the_csv_is_tidy_and_holds_no_formula(logs):
+    Store(logs, "s").write(
+        "second", GPU, [result("=1+1", source_hash="h2"), result('a,"b"\n', source_hash="h2")], {}
+    )
+    with report.export(logs, "s", format="csv").open(newline="") as file:
+        rows = [
+            (each["iteration"], each["case"], each["origin"], each["stale"], each["ratio"])
+            for each in csv.DictReader(file)
+        ]
+    assert rows[2:] == [
+        ("first", "a", "published", "False", "50"),
+        ("second", "a", "measured", "False", "8"),
+        ("second", "b", "measured", "False", "0.5"),
+        ("second", "old", "measured", "True", "1000"),
+        ("second", "'=1+1", "measured", "False", "2"),
+        ("second", 'a,"b"\n', "measured", "False", "2"),
+    ]
+
+
+def test_even_a_vast_note_leaves_a_report_that_fits(logs):
+    Store(logs, "s").declare("second", "word " * 20_000, {}, "first", None)
+    text = report.export(logs, "s").read_text()
+    assert len(text) <= 65536 and "| Test GPU | op |" in text

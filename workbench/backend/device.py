@@ -1,5 +1,6 @@
 """Naming the devices of this machine."""
 
+import os
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -66,6 +67,12 @@ def chip_named(name: str) -> Chip:
 
 def _chip(target: GPUTarget, model: str) -> Chip:
     return Chip(target, Platform(model, profile.select(target.backend, target.arch, target.warp_size).name))
+
+
+def memory_of(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def warp_size(device: torch.device) -> int:

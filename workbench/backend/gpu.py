@@ -25,7 +25,9 @@ def _loaded(program: Program, _constants: str, device: int) -> Any:
 
 def launcher(program: Program, grid: int, fixed: tuple[Any, ...], device: int) -> Callable[[Any], None]:
     """A function that runs `program` on the device's current stream, given its first argument."""
-    compiled = _loaded(program, repr(program.parameters), device)  # 1, 1.0 and True are equal keys
+    # 1, 1.0 and True are equal keys, and a jitted function stays equal to itself when its helpers change.
+    codes = [each.cache_key for each in program.parameters if isinstance(each, triton.JITFunction)]
+    compiled = _loaded(program, repr((program.parameters, codes)), device)
     public = compiled[grid, 1, 1]
 
     def launch_publicly(first: Any) -> None:

@@ -5,12 +5,13 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import lru_cache, partial
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import torch
+import triton
 import triton.language as tl
 from triton.compiler import code_generator  # noqa: F401  (if first imported while patched, it is broken)
 from triton.language import core  # noqa: F401  (_patch_lang patches the modules it finds here)
@@ -22,6 +23,11 @@ from workbench.backend.interpreter_repairs import REPAIRS
 from workbench.backend.program import LANGUAGE_LOCK, Program, Slot
 
 _NUMPY_TYPES = {"i32": np.int32, "u32": np.uint32, "i64": np.int64, "fp32": np.float32, "fp64": np.float64}
+# For launchers and generators that size their work by the device: an H100's limits, with few processors.
+_LIMITS = {"max_shared_mem": 232448, "max_num_regs": 65536, "warpSize": 32, "multiprocessor_count": 4}
+_NO_DRIVER = SimpleNamespace(
+    get_current_device=lambda: 0, utils=SimpleNamespace(get_device_properties=lambda _: _LIMITS)
+)
 
 
 @lru_cache(maxsize=1024)
@@ -76,7 +82,13 @@ def interpreting() -> Iterator[None]:
         def bind(self: Any, instance: Any, _owner: Any = None) -> Any:
             return self if instance is None else partial(self, instance)  # x.max() and its like
 
-        routes = [(JITFunction, "run", run), (JITFunction, "__call__", call), (JITFunction, "__get__", bind)]
+        routes: list[Any] = [
+            (JITFunction, "run", run),
+            (JITFunction, "__call__", call),
+            (JITFunction, "__get__", bind),
+        ]
+        if not torch.cuda.is_available():
+            routes.append((triton.runtime.driver, "_active", _NO_DRIVER))
         undo.callback(interpreter._patch_lang(launcher).restore)
         for target, name, replacement in (*routes, *REPAIRS):
             undo.enter_context(patch.object(target, name, replacement, create=True))

@@ -19,7 +19,7 @@ import triton.language as tl
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
 _QUOTES, _HIDDEN_QUOTES = "'\"", "\N{PRIME}\N{DOUBLE PRIME}"
 # Recorded by version, not by source.
-_LIBRARIES = ("torch", "triton", "numpy", "workbench.backend", "workbench.kernels.elementwise")
+_LIBRARIES = ("torch", "triton", "numpy", "ninetoothed", "workbench.backend", "workbench.kernels.elementwise")
 
 
 class Configured:
@@ -31,6 +31,9 @@ class Configured:
     def settings(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    def forget_plans(self) -> None:
+        """Drop whatever was compiled or worked out from the source."""
+
 
 @dataclass(frozen=True)
 class Source:
@@ -38,7 +41,9 @@ class Source:
     hash: str
     configured: tuple[Configured, ...] = ()
     """The `@elementwise` functions that it names."""
-    uses_triton: bool = False
+    kernels: tuple[Any, ...] = ()
+    """Triton's objects: jitted functions and what wraps them."""
+    functions: tuple[FunctionType, ...] = ()
 
 
 def source_of(function: Any) -> Source:
@@ -48,7 +53,8 @@ def source_of(function: Any) -> Source:
     if not collector.shown or not root.isidentifier():
         collector.add(f"# {root}", root)
     text, hashed = "\n\n\n".join(collector.shown) + "\n", "\n".join(collector.hashed)
-    return Source(text, _digest(hashed.encode()), tuple(collector.configured), collector.uses_triton)
+    parts = (collector.configured, collector.kernels, collector.functions)
+    return Source(text, _digest(hashed.encode()), *map(tuple, parts))
 
 
 def _digest(data: bytes) -> str:
@@ -60,7 +66,8 @@ class _Collector:
         self.shown: list[str] = []
         self.hashed: list[str] = []
         self.configured: list[Configured] = []
-        self.uses_triton = False
+        self.kernels: list[Any] = []
+        self.functions: list[FunctionType] = []
         self._seen: dict[int, Any] = {}
 
     def add(self, shown: str, hashed: str) -> None:
@@ -97,9 +104,11 @@ class _Collector:
 
     def _describe_code(self, value: Any) -> str:
         if type(value).__module__.startswith("triton.runtime") and hasattr(value, "fn"):
-            self.uses_triton = True
+            self.kernels.append(value)
             configs = [str(each) for each in getattr(value, "configs", ())]  # @triton.autotune's
             return self.describe(value.fn) + (self.describe(configs) if configs else "")
+        if type(value).__module__.startswith("ninetoothed") and hasattr(value, "_launch"):
+            return self.describe(value._launch)  # the Triton that it generated
         if callable(value) and hasattr(value, "__wrapped__"):
             return self.describe(value.__wrapped__)
         if inspect.ismethod(value):
@@ -127,6 +136,7 @@ class _Collector:
         if id(function) in self._seen:
             return
         self._seen[id(function)] = function
+        self.functions.append(function)
         shown, tree = _parse(function)
         self.add(shown, _normalised(tree) if tree else shown)
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]

@@ -1,8 +1,11 @@
 """torch's private fast paths, each with a public stand-in for builds that lack it."""
 
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from operator import attrgetter
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -62,3 +65,30 @@ def allocator(
 def unregister(library: torch.library.Library) -> None:
     """Remove a library's kernels now. Without the private call, dropping the library does it."""
     getattr(library, "_destroy", lambda: None)()
+
+
+def is_compiled(function: Any) -> bool:
+    return hasattr(function, "_torchdynamo_orig_callable")
+
+
+def compiling_every_shape() -> AbstractContextManager[Any]:
+    """Left alone, torch.compile turns to slower kernels for any size, and after eight shapes to eager."""
+    if "torch._dynamo" not in sys.modules:
+        return nullcontext()
+    return torch._dynamo.config.patch(recompile_limit=256, automatic_dynamic_shapes=False)
+
+
+def compiled_afresh(function: Callable[..., Any]) -> Callable[..., Any]:
+    """torch.compile keeps its results, and its count of them, on a code object, so each gets its own."""
+
+    def call(*inputs: Any, **keywords: Any) -> Any:
+        return function(*inputs, **keywords)
+
+    return torch.compile(
+        FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__), dynamic=False
+    )
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Inside it, what torch.compile wraps runs as it was written."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()

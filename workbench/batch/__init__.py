@@ -1,1 +1,1 @@
-"""Running notebooks through papermill, once per device."""
+"""Running notebooks through papermill, once per device, here or on Dask workers."""

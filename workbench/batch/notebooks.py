@@ -10,16 +10,16 @@ from typing import Any
 import nbformat
 import yaml
 
+from workbench import examples
 from workbench.errors import BadInput
+from workbench.records.format import read_limited
 
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries the built-in notebooks inside the package; a checkout has them beside it.
-_BUILT_IN = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
+_MOST_BYTES = 64 << 20
 _SET_BY_FLAGS = ("device", "logs")
 
 
 def find(study: str) -> Path:
-    folders = (Path("notebooks"), _BUILT_IN)
+    folders = (Path("notebooks"), examples.NOTEBOOKS)
     candidates = (
         [Path(study)] if study.endswith(".ipynb") else [folder / f"{study}.ipynb" for folder in folders]
     )
@@ -32,14 +32,19 @@ def find(study: str) -> Path:
     )
 
 
+def text_of(notebook: Path) -> str:
+    return read_limited(notebook, _MOST_BYTES).decode("utf-8-sig", errors="replace")
+
+
 def defaults(notebook: Path) -> dict[str, Any]:
     """The names assigned in the cell tagged `parameters`. A default that is no literal reads as None."""
+    text = text_of(notebook)
     try:
-        cells = nbformat.reads(notebook.read_text(encoding="utf-8-sig"), as_version=4).cells
+        cells = nbformat.reads(text, as_version=4).cells
         tagged = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ())]
         lines = [line for line in "\n".join(tagged).splitlines() if not line.startswith(("%", "!"))]
         statements = ast.parse("\n".join(lines)).body
-    except (ValueError, AttributeError, SyntaxError, nbformat.ValidationError) as error:
+    except (ValueError, AttributeError, SyntaxError, RecursionError, nbformat.ValidationError) as error:
         raise BadInput(f"{notebook} is not a readable notebook: {str(error).splitlines()[0]}") from None
     found: dict[str, Any] = {}
     for node in statements:
@@ -69,7 +74,7 @@ def parameters(notebook: Path, given: Sequence[tuple[str, str]]) -> dict[str, An
             raise BadInput(f"{notebook.stem} has no parameter {name!r}; {hint}")
         try:
             values[name] = _read(text, known[name])
-        except (ValueError, yaml.YAMLError):
+        except (ValueError, RecursionError, yaml.YAMLError):
             raise BadInput(
                 f"{notebook.stem}: {name} must be like its default, {known[name]!r}, not {text!r}"
             ) from None

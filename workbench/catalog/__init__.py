@@ -21,7 +21,7 @@ from workbench.study.case_table import read_cases
 from workbench.study.loading import load_function
 from workbench.study.operator import AS_REFERENCE, Operator, Tolerance
 
-__all__ = ["OPERATORS", "load", "table"]
+__all__ = ["OPERATORS", "against", "load", "table"]
 
 
 def _function(
@@ -128,14 +128,19 @@ def dense_call(name: str, dtype: str | None) -> tuple[Any, list[torch.Tensor]]:
     return function, [torch.empty(1 << 24, dtype=chosen, device="meta")] * operator.input_count()
 
 
-def against(name: str) -> Operator:
-    """The operator for a function such as torch.special.erfc, which allows as much error as that makes."""
+def torch_function(name: str) -> Any:
     try:
-        reference = attrgetter(name.removeprefix("torch."))(torch)
+        function = attrgetter(name.removeprefix("torch."))(torch)
     except AttributeError:
         raise BadInput(f"there is no {name} to compare with; name the reference with --against") from None
-    if not callable(reference):
+    if not callable(function):
         raise BadInput(f"{name} is not a function")
+    return function
+
+
+def against(name: str) -> Operator:
+    """The operator for a function such as torch.special.erfc, which allows as much error as that makes."""
+    reference = torch_function(name)
     short = name.rpartition(".")[2]
     known = OPERATORS.get(short)  # its oracle and hard inputs still serve
     return replace(known, ulps=AS_REFERENCE) if known else Operator(short, reference)

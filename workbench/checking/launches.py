@@ -23,8 +23,8 @@ _FILLERS = (
 )
 
 View = Callable[[torch.Tensor], torch.Tensor]
-Judge = Callable[[Sequence[Any], torch.Tensor], str | None]
-"""Given outputs, and for each element its position in the flat inputs, a fault or None."""
+Judge = Callable[[Sequence[Any], torch.Tensor, Sequence[torch.Tensor]], str | None]
+"""Given outputs, each element's position in the flat inputs, and the inputs as laid out, a fault or None."""
 
 
 class Fenced(TorchFunctionMode):
@@ -91,7 +91,7 @@ def fault(function: Callable[..., Any], inputs: Sequence[torch.Tensor], judge: J
             if not refused or all(x.is_contiguous() for x in arranged):
                 raise
             continue  # refusing a layout is no fault; misreading it is
-        if found := found or judge(got, picks):
+        if found := found or judge(got, picks, arranged):
             return f"{name}: {found}"
     return None
 

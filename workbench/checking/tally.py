@@ -40,7 +40,7 @@ class Tally:
             if not isinstance(self.allowed, Allowance):
                 failing = errors > self.allowed
             else:
-                failing = self.allowed.exceeded(ours, wanted, errors)
+                failing = self.allowed.exceeded(ours, wanted, errors, i)
                 if answers.own is not None:  # the reference's own result always passes
                     failing &= exact.differing(ours, answers.own[i], self.nan_sign)
             found.append((errors, failing))

@@ -3,7 +3,7 @@
 import click
 
 import workbench
-from workbench.cli import examining, optimising, review, running
+from workbench.cli import examining, optimising, review, running, starting
 
 
 @click.group()
@@ -16,8 +16,13 @@ def main() -> None:
 
 
 for command in (
+    starting.new,
+    starting.lab,
+    starting.doctor,
     running.run,
     review.report,
+    review.compare,
+    review.import_timings,
     examining.check,
     examining.inspect,
     optimising.profile,

@@ -19,3 +19,7 @@ def bad_input_exits() -> Iterator[None]:
     except (ValueError, OSError) as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(2)
+
+
+def is_default(option: str) -> bool:
+    return click.get_current_context().get_parameter_source(option) == click.core.ParameterSource.DEFAULT

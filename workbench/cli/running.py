@@ -2,42 +2,73 @@
 
 import os
 import sys
+from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from workbench.cli.common import LOGS, bad_input_exits
+from workbench import examples
+from workbench.cli.common import LOGS, bad_input_exits, is_default
+from workbench.errors import BadInput
+
+if TYPE_CHECKING:
+    from workbench.batch.job import Outcome
 
 _MOST_PROBLEMS = 20
 
 
 @click.command()
-@click.argument("studies", nargs=-1, required=True, metavar="STUDY|NOTEBOOK...")
-@click.option("--device", default="auto", help="cpu, cuda:N or all. By default the GPU if there is one.")
+@click.argument("studies", nargs=-1, required=True, metavar="STUDY|NOTEBOOK|PLAN.yaml...")
+@click.option("--device", help="cpu, cuda:N or all. By default the GPU if there is one.")
 @click.option(
     "-p", "pairs", type=(str, str), multiple=True, metavar="NAME VALUE", help="A notebook parameter."
 )
 @click.option("--resume", is_flag=True, help="Measure only what is missing or stale.")
+@click.option(
+    "--timeout", type=click.FloatRange(0, 1e6, min_open=True), metavar="SECONDS", help="For each job."
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
 @LOGS
 def run(
-    studies: tuple[str, ...], device: str, pairs: tuple[tuple[str, str], ...], resume: bool, logs: Path
+    studies: tuple[str, ...],
+    device: str | None,
+    pairs: tuple[tuple[str, str], ...],
+    resume: bool,
+    timeout: float | None,
+    scheduler: str | None,
+    logs: Path,
 ) -> None:
     """Execute notebooks through papermill, once per device."""
-    from workbench.batch import notebooks
+    from workbench.batch import local, plan
 
-    failed = False
     with bad_input_exits():
-        jobs = [(path, notebooks.parameters(path, pairs)) for path in map(notebooks.find, studies)]
-        from workbench.batch import runner
+        if scheduler and device not in (None, "all"):
+            raise BadInput("with --scheduler a study runs on every kind of device that the workers have")
+        planned = plan.jobs(studies, pairs, device, resume, timeout)
+        if scheduler:
+            from workbench.batch import cluster
 
-        for target in runner.devices(device):
-            for path, parameters in jobs:
-                click.echo(f"Running {path.stem} on {target}")
-                outcome = runner.run(path, target, logs, parameters, resume)
-                for problem in outcome.problems[:_MOST_PROBLEMS]:
-                    click.echo(f"  {problem}", err=True)
-                verdict = f"Problems: {len(outcome.problems)}" if outcome.problems else "Passed"
-                logged = ", ".join(map(os.path.relpath, outcome.folders)) or "none"
-                click.echo(f"{verdict}. Logs: {logged}. Notebook: {os.path.relpath(outcome.executed)}")
-                failed |= bool(outcome.problems)
-    sys.exit(int(failed))
+            outcomes = cluster.run([job for job, _ in planned], scheduler, logs, click.echo)
+        else:
+            outcomes = local.run(local.assign(planned), logs, click.echo)
+        for job, _ in planned if is_default("logs") else ():
+            if job.notebook.parent.resolve() == examples.NOTEBOOKS.resolve():
+                examples.add_logs(job.notebook.stem, logs)
+        finished = [*map(_shown, outcomes)]
+    if len(finished) > 1:
+        counts = Counter(bool(each.problems) for each in finished)
+        click.echo(f"Summary: {counts[False]} passed, {counts[True]} failed.")
+        for each in finished:
+            click.echo(f"  {'FAILED' if each.problems else 'passed'}  {each.title}")
+    sys.exit(2 if any(each.bad_input for each in finished) else int(any(each.problems for each in finished)))
+
+
+def _shown(outcome: "Outcome") -> "Outcome":
+    for problem in outcome.problems[:_MOST_PROBLEMS]:
+        click.echo(f"  {problem}", err=True)
+    verdict = f"Problems: {len(outcome.problems)}" if outcome.problems else "Passed"
+    logged = ", ".join(map(os.path.relpath, outcome.folders)) or "none"
+    executed = os.path.relpath(outcome.executed) if outcome.executed else "none"
+    click.echo(f"{verdict}: {outcome.title}. Logs: {logged}. Notebook: {executed}")
+    return outcome

@@ -23,8 +23,11 @@ class Traffic(NamedTuple):
     written: tuple[int, ...]
 
 
-def traffic_of(inputs: Iterable[object], outputs: Iterable[object]) -> Traffic:
-    """Each distinct element counts once: padding does not, nor the repeats of an expanded view."""
+def traffic_of(inputs: Iterable[object], outputs: Iterable[object], total: int | None = None) -> Traffic:
+    """Each distinct element counts once: padding does not, nor the repeats of an expanded view.
+
+    Of a stated `total`, the outputs are written and the rest is read.
+    """
 
     def sizes(values: Iterable[object]) -> tuple[int, ...]:
         return tuple(
@@ -34,7 +37,10 @@ def traffic_of(inputs: Iterable[object], outputs: Iterable[object]) -> Traffic:
             if isinstance(each, torch.Tensor) and each.numel()
         )
 
-    return Traffic(sizes(inputs), sizes(outputs))
+    if total is None:
+        return Traffic(sizes(inputs), sizes(outputs))
+    written = min(sum(sizes(outputs)), total)
+    return Traffic((total - written,) * (total > written), (max(written, 1),))
 
 
 @triton.jit

@@ -9,13 +9,16 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from workbench.errors import BadInput
+from workbench.records.format import read_limited
+
+_MOST_BYTES = 64 << 20
 
 
 def read_rows(
     path: str | Path, required: Sequence[str], known: Sequence[str]
 ) -> list[tuple[int, dict[str, str]]]:
     """Each row's line number and its `known` columns. Titles above the header and empty rows are skipped."""
-    text = _decode(Path(path).read_bytes())
+    text = _decode(read_limited(Path(path), _MOST_BYTES))
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
         try:

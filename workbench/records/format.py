@@ -11,7 +11,9 @@ from workbench.errors import BadInput
 VERSION = 1
 
 PASSED, WRONG, FAILED, NOT_RUN = "passed", "wrong", "failed", "not run"
-MEASURED, PUBLISHED = "measured", "published"
+MEASURED, IMPORTED, PUBLISHED = "measured", "imported", "published"
+
+_MOST_BYTES = 512 << 20
 
 
 def slug(text: str) -> str:
@@ -31,10 +33,19 @@ def platform_stem(platform: dict[str, str]) -> str:
     return f"{slug(platform['device'])}.{slug(platform['profile'])}"
 
 
+def read_limited(path: Path, most_bytes: int) -> bytes:
+    with path.open("rb") as file:
+        data = b"" if (too_large := path.stat().st_size > most_bytes) else file.read(most_bytes + 1)
+    if too_large or len(data) > most_bytes:  # a pipe has no size to ask for
+        raise BadInput(f"{path} is larger than {most_bytes >> 20} MiB, the most that is read of such a file")
+    return data
+
+
 def loads(path: Path, **shape: type) -> dict[str, Any]:
     """A file's document, which must have these keys with values of these types."""
+    data = read_limited(path, _MOST_BYTES)
     try:
-        document = json.loads(path.read_text(encoding="utf-8-sig"))
+        document = json.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path} is not valid JSON ({error}); restore it from git or delete it") from None
     version = document.get("format") if isinstance(document, dict) else None

@@ -13,8 +13,9 @@ from workbench.records.store import Store, read_record
 
 _TEXT = "iteration platform operator case group dtype shape layout values origin status reason verdict timer"
 _FIGURES = ["ratio", "low", "high", "time_us", "torch_us", "floor_us", "host_us", "torch_host_us"]
+_FIGURES += ["over_compiled", "gb_per_s", "tflops"]
 _ERRORS = ["ulp", "torch_ulp"]
-_FLAGS = ["check_only", "stale", "host_bound", "throttled", "looser"]
+_FLAGS = ["check_only", "stale", "host_bound", "throttled", "looser", "calls_torch"]
 _DETAILS = ["accuracy", "assembly", "profile", "tuning", "bytes", "environment"]
 _COLUMNS = ["order", *_TEXT.split(), *_FIGURES, *_ERRORS, *_FLAGS, *_DETAILS, "source"]
 
@@ -24,7 +25,14 @@ def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
 
     A record that cannot be read is named in a warning, and the rest still load.
     """
-    store = Store(logs, study)
+    frame, problems = read_noting_problems(logs, study)
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
+    return frame
+
+
+def read_noting_problems(logs: str | Path, study: str) -> tuple[pd.DataFrame, list[str]]:
+    store, problems = Store(logs, study), []
     entries = {each["name"]: (order, each) for order, each in enumerate(store.manifest()["iterations"])}
     rows: list[dict[str, Any]] = []
     for path in store.record_paths():
@@ -33,12 +41,10 @@ def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
             # A record that was copied in without its manifest goes last.
             order, entry = entries.setdefault(record["iteration"], (len(entries), {"source_hashes": {}}))
             rows += [_row(record, result, order, entry) for result in record["results"]]
-        except BadInput as error:
-            warnings.warn(str(error), stacklevel=2)
-        except (AttributeError, TypeError, ValueError) as error:
-            warnings.warn(
-                f"{path} has a damaged result ({error}); restore it from git or delete it", stacklevel=2
-            )
+        except (BadInput, OSError) as error:
+            problems.append(str(error))
+        except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
+            problems.append(f"{path} has a damaged result ({error}); restore it from git or delete it")
     frame = pd.DataFrame(rows, columns=_COLUMNS).astype(
         dict.fromkeys(_FIGURES + _ERRORS, float) | dict.fromkeys(_FLAGS, bool)
     )
@@ -52,7 +58,7 @@ def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
         frame[_ERRORS].where(frame.check_only & ~frame.stale).groupby([*keys, frame.dtype]).transform("max")
     )
     frame[_ERRORS] = np.fmax(frame[_ERRORS], checked.reindex(columns=_ERRORS).astype(float))
-    return frame.sort_values(["order", "origin", "platform"], kind="stable", ignore_index=True)
+    return frame.sort_values(["order", "origin", "platform"], kind="stable", ignore_index=True), problems
 
 
 def _row(record: dict[str, Any], result: dict[str, Any], order: int, entry: dict[str, Any]) -> dict[str, Any]:
@@ -65,6 +71,7 @@ def _row(record: dict[str, Any], result: dict[str, Any], order: int, entry: dict
         high,
         *(times.get(name) for name in ("candidate", "baseline", "floor")),
         *(host.get(name) for name in ("candidate", "baseline")),
+        *extra_figures(result).values(),
     )
     return {
         "order": order,
@@ -82,6 +89,7 @@ def _row(record: dict[str, Any], result: dict[str, Any], order: int, entry: dict
         "ulp": worst_error(result, "candidate"),
         "torch_ulp": worst_error(result, "baseline"),
         **{key: dict(result.get(key, {})) for key in _DETAILS},
+        "calls_torch": result.get("calls_reference", False),
         "looser": result.get("looser", False),
         "check_only": case.get("check_only", False),
         "stale": result["origin"] == MEASURED and _is_stale(result, record["platform"], entry),
@@ -98,6 +106,16 @@ def _is_stale(result: dict[str, Any], platform: dict[str, str], entry: dict[str,
     # A case that builds its own arguments names no dtype, and its dtype's checks go stale for it.
     winners = by_dtype.get(result["case"]["dtype"]) if "dtype" in result["case"] else result.get("winners")
     return bool(result.get("source_hash") != current or result.get("winners") != winners)
+
+
+def extra_figures(result: dict[str, Any]) -> dict[str, float | None]:
+    time = result.get("time_us", {}).get("candidate")
+    moved, flops = sum(result.get("bytes", {}).values()), result["case"].get("flops")
+    return {
+        "over_compiled": result.get("compiled", {}).get("ratio"),
+        "gb_per_s": moved / time / 1e3 if time and moved else None,
+        "tflops": flops / time / 1e6 if time and flops else None,
+    }
 
 
 def worst_error(result: dict[str, Any], whose: str) -> float | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 VARIABLE = "WORKBENCH_JOURNAL"
+COMMAND = "WORKBENCH_COMMAND"  # the command that would repeat this run
 AGAIN = "WORKBENCH_AGAIN"  # set when a run is to measure unchanged iterations too
 
 

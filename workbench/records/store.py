@@ -1,6 +1,7 @@
 """One study's folder in the logs. Every write is locked and atomic."""
 
 import os
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,6 +64,15 @@ class Store:
                 self.manifest_path, format.dumps(manifest | {"gate": gate, "iterations": [*entries.values()]})
             )
 
+    def add_iteration(self, name: str) -> None:
+        """Put it last, unless it is there already."""
+        format.file_name(name)
+        with self._locked():
+            manifest = self.manifest()
+            if all(each["name"] != name for each in manifest["iterations"]):
+                manifest["iterations"].append({"name": name, "note": "", "source_hashes": {}})
+                write_atomically(self.manifest_path, format.dumps(manifest))
+
     def write(
         self,
         iteration: str,
@@ -111,6 +121,16 @@ class Store:
             yield
 
 
+def studies_in(logs: str | Path) -> list[str]:
+    names = []
+    for path in Path(logs).glob("*/manifest.json"):
+        try:
+            names.append(format.loads(path, study=str)["study"])
+        except (BadInput, OSError):  # it is named when its study is opened
+            names.append(path.parent.name)
+    return sorted(names)
+
+
 def _filled(mapping: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in mapping.items() if value}
 
@@ -131,7 +151,7 @@ def read_record(path: Path) -> dict[str, Any]:
 def write_atomically(path: Path, content: str | bytes) -> None:
     """A reader, or a crash, sees the old file or the new one and never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.partial")
     try:
         with partial.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)

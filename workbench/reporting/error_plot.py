@@ -24,6 +24,32 @@ def errors(panels: Mapping[str, pd.DataFrame]) -> Plot:
     return figure
 
 
+def close_up(title: str, frame: pd.DataFrame) -> Plot:
+    """Every input of a range in order, evenly spaced as floats are not."""
+    figure = Plot(figsize=(9, 3.6), layout="constrained")
+    axes, drawn = figure.subplots(), [name for name in _LOOKS if name in frame]
+    top = max(2.0, frame[drawn].replace(np.inf, 0).to_numpy().max())
+    for name in drawn:
+        colour, size = _LOOKS[name]
+        axes.plot(
+            frame[name].replace(np.inf, 1.2 * top).to_numpy(),
+            "o",
+            color=colour,
+            ms=size**0.5,
+            mew=0,
+            label=name,
+        )
+    if np.isinf(frame[drawn].to_numpy()).any():
+        axes.axhline(1.2 * top, color="0.5", ls=":", label="wrong zero, sign, infinity or NaN")
+    ticks = np.unique(np.linspace(0, len(frame) - 1, 6).astype(int))
+    axes.set_xticks(ticks, [f"{frame.input.iloc[each]:.8g}" for each in ticks], fontsize=8)
+    axes.set(xlabel="first input, in order", ylabel="error, ULP", ylim=(-0.05 * top, 1.3 * top))
+    axes.set_title(plain(title), fontsize=10)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(frameon=False, fontsize=8, loc="outside lower center", ncols=3)
+    return figure
+
+
 def _spread(x: np.ndarray) -> np.ndarray:
     """Each sign by its exponent, drawn out near 1: one axis then holds both 1e-300 and the roots near 2."""
     exponent = np.log2(np.maximum(abs(x), 2.0**-1074))

@@ -5,10 +5,14 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
+_PLAIN = re.compile(r"(\d+(\.\d+)?x?|[a-z]+)?")  # most cells, which need nothing
+
 
 def text(value: object) -> str:
     """One line that renders as written."""
-    line = " ".join(str(value).split())
+    if _PLAIN.fullmatch(line := str(value)):
+        return line
+    line = " ".join(line.split())
     line = re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]", r"\\\g<0>", line)
     line = re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", line)
     return line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

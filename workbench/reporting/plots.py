@@ -51,15 +51,6 @@ def platform_look(platform: str) -> dict[str, Any]:
     return {"color": others[number % len(others)], "marker": "v<>PXph*"[number // len(others) % 8]}
 
 
-def ratios(frame: pd.DataFrame) -> Plot:
-    """By iteration where several were timed, and otherwise by case."""
-    timed = frame[~frame.stale].dropna(subset="ratio")
-    if timed.empty:
-        return notice("No current timings in the logs: run this study on a GPU.")
-    comparing = timed.order.nunique() > 1 or (timed.origin == PUBLISHED).any()
-    return by_iteration(timed) if comparing else by_case(timed)
-
-
 def by_iteration(timed: pd.DataFrame) -> Plot:
     """A panel for each platform, a row of panels for each operator, and a line for each case."""
     ours = tables.shared(timed)
@@ -99,22 +90,26 @@ def _step_label(rows: pd.DataFrame) -> str:
 
 def by_case(timed: pd.DataFrame) -> Plot:
     """A panel for each platform, and a bar from 1 to the ratio for each case."""
-    timed = tables.current(timed)
     label = timed.operator + ": " + timed.case
     position = {name: place for place, name in enumerate(label.unique())}
-    platforms = sorted(timed.platform.unique())
+    platforms = list(timed.sort_values(["origin", "platform"]).platform.unique())
     figure = Plot(figsize=(3.5 + 3.8 * len(platforms), 1.5 + 0.17 * len(position)), layout="constrained")
     row = figure.subplots(1, len(platforms), sharex=True, sharey=True, squeeze=False)[0]
     for platform, axes in zip(platforms, row, strict=True):
         panel = timed[timed.platform == platform]
         y = label[panel.index].map(position)
         axes.barh(
-            y, panel.ratio - 1, left=1, height=0.6, color=COLOURS[0], xerr=_errors(panel), label="ratio"
+            y,
+            panel.ratio - 1,
+            left=1,
+            height=0.6,
+            color=platform_look(platform)["color"],
+            xerr=_errors(panel),
         )
-        axes.plot(panel.torch_us / panel.floor_us, y, "|", color=COLOURS[5], mew=2, label="memory floor")
+        axes.plot(panel.torch_us / panel.floor_us, y, "|", color="black", mew=1.5, label="memory floor")
         axes.axvline(1, color="0.3", lw=1)
         axes.use_sticky_edges = False
-        axes.set_title(plain(platform), fontsize=10)
+        axes.set_title(plain(textwrap.fill(platform, 36)), fontsize=10)
         axes.set_xlabel(RATIO)
         ratio_scale(axes, "x")
     row[0].set_yticks(range(len(position)), map(plain, position), fontsize=7.5)

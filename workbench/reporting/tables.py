@@ -6,21 +6,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.records.format import FAILED, MEASURED, NOT_RUN, PASSED, WRONG
-from workbench.records.frame import worst_error
+from workbench.records.format import FAILED, MEASURED, NOT_RUN, PASSED, PUBLISHED, WRONG
+from workbench.records.frame import extra_figures, worst_error
+from workbench.reporting.display import Results
 
 SUMMARY_FIGURES = ["minimum", "geometric mean", "total", "worst over floor"]
 
 
 def current(frame: pd.DataFrame) -> pd.DataFrame:
     """Our own results for today's source: neither stale nor published."""
-    return frame[(frame.origin == MEASURED) & ~frame.stale]
+    return frame[(frame.origin != PUBLISHED) & ~frame.stale]
 
 
 def latest(frame: pd.DataFrame) -> pd.DataFrame:
     """Each operator's last iteration that has results of our own."""
-    ours = frame[frame.origin == MEASURED]
+    ours = frame[frame.origin != PUBLISHED]
     return ours[ours.order == ours.groupby("operator").order.transform("max")]
+
+
+def missing(frame: pd.DataFrame) -> pd.DataFrame:
+    """The cases of the last iterations that one GPU lacks and another has."""
+    ours = frame[(frame.origin == MEASURED) & ~frame.platform.str.endswith("(interpreter)")]
+    keys, final = ["operator", "case"], latest(frame)
+    final = final[final.index.isin(ours.index) & ~final.check_only]
+    cases = final.drop_duplicates(keys)[[*keys, "iteration", "group"]]
+    wanted = cases.merge(ours[["platform"]].drop_duplicates(), how="cross")
+    found = wanted.merge(final[[*keys, "platform"]], how="left", indicator=True)
+    return found[found["_merge"] == "left_only"].drop(columns="_merge")
 
 
 def shared(frame: pd.DataFrame) -> pd.DataFrame:
@@ -28,6 +40,12 @@ def shared(frame: pd.DataFrame) -> pd.DataFrame:
     timed = current(frame).dropna(subset="ratio")
     count = timed.groupby(["operator", "case"]).order.transform("nunique")
     return timed[count > 1] if (count > 1).any() else timed
+
+
+def source(rows: pd.DataFrame) -> str:
+    """The current source of all operators, with the helpers that they share shown once."""
+    texts = rows.sort_values("stale", kind="stable").drop_duplicates("operator").source
+    return "\n\n".join(dict.fromkeys(part for each in texts for part in each.rstrip().split("\n\n\n")))
 
 
 def geometric_mean(ratios: pd.Series) -> float:
@@ -43,7 +61,7 @@ def summary(frame: pd.DataFrame, by: Sequence[str] = ("platform", "operator")) -
         counts = [int((fresh.status == status).sum()) for status in (PASSED, WRONG, FAILED, NOT_RUN)]
         figures = [np.nan] * len(SUMMARY_FIGURES)
         if len(timed):
-            total = timed.torch_us.sum() / timed.time_us.sum()
+            total = timed.torch_us.sum(min_count=1) / timed.time_us.sum(min_count=1)
             figures = [
                 timed.ratio.min(),
                 geometric_mean(timed.ratio),
@@ -70,10 +88,11 @@ def just_run(results: Sequence[dict[str, Any]], several_operators: bool) -> pd.D
             "time_us": result.get("time_us", {}).get("candidate"),
             "torch_us": result.get("time_us", {}).get("baseline"),
             "floor_us": result.get("time_us", {}).get("floor"),
+            **extra_figures(result),
             "host_us": result.get("host_us", {}).get("candidate"),
             "host_bound": result.get("host_bound") or None,
             "reason": result.get("reason"),
         }
         for result in results
     ]
-    return pd.DataFrame(rows).dropna(axis="columns", how="all")
+    return Results(pd.DataFrame(rows).dropna(axis="columns", how="all"))

@@ -9,7 +9,10 @@ import pandas as pd
 import torch
 
 from workbench.backend.device import resolve
+from workbench.backend.live import forget_old_code
+from workbench.backend.source import source_of
 from workbench.checking import answers, exact, launches
+from workbench.checking.allowance import Allowance
 from workbench.checking.answers import Answers
 from workbench.checking.exhaustive import Screen, applies
 from workbench.errors import BadInput
@@ -39,6 +42,8 @@ class Verdict:
     errors: pd.DataFrame = field(repr=False)
     figures: dict[str, Any] = field(repr=False)
     """What a record keeps of it."""
+    values: dict[str, torch.Tensor] = field(repr=False)
+    """The inputs and first results, which `errors` follows row by row unless the check was exhaustive."""
 
     def plot(self) -> Plot:
         """Error against input, beside the reference's."""
@@ -64,6 +69,7 @@ def check(
     operator, dtype, target = as_operator(reference), parse_dtype(dtype), resolve(device)
     if exhaustive and target.type == "cpu":
         raise BadInput("an exhaustive check needs a GPU: the interpreter would take hours")
+    forget_old_code(source_of(function))
     trial = _Check(partial(failure.call, function, target), operator, dtype, target, ulps)
     try:
         fault = trial.sweep() or (trial.awkward() if other_layouts else None)
@@ -78,7 +84,7 @@ def check(
     except (failure.CandidateError, torch.OutOfMemoryError) as error:
         status, detail = failure.status_of(error, function, target)
     title = f"{operator.name}, {dtype_name(dtype)}"
-    return Verdict(status, detail, title, pd.DataFrame(trial.errors), trial.figures())
+    return Verdict(status, detail, title, pd.DataFrame(trial.errors), trial.figures(), trial.values)
 
 
 class _Check:
@@ -95,6 +101,7 @@ class _Check:
         self._tallies = partial(operator.tallies, self._answers.wanted[0].dtype, ulps)
         self.ours, self.theirs = self._tallies()
         self.errors: dict[str, Any] = {"input": self._answers.inputs[0].double().cpu()}
+        self.values = {f"input {i + 1}": x.cpu() for i, x in enumerate(self._answers.inputs)}
         if self._answers.own is not None:
             self.errors["reference"] = self.theirs.add(self._answers, self._answers.own).cpu()
 
@@ -102,16 +109,20 @@ class _Check:
         got, fault = launches.run_fenced(self._call, self._answers.inputs)
         if fault := fault or exact.form_fault(got, self._answers.wanted):
             return fault
+        self.values |= {"result": got[0].detach().cpu(), "right result": self._answers.wanted[0].cpu()}
         self.errors["ours"] = self.ours.add(self._answers, got).cpu()
         if not self.ours.inputs:
             raise BadInput(f"the domain of {self._operator.name} holds none of the inputs that are tried")
         return self.ours.fault()
 
     def awkward(self) -> str | None:
-        def judge(got: Sequence[Any], picks: torch.Tensor) -> str | None:
+        def judge(got: Sequence[Any], picks: torch.Tensor, arranged: Sequence[torch.Tensor]) -> str | None:
             chosen, tally = self._answers.at(picks), replace(self._tallies()[0], allowed=self.ours.allowed)
             if fault := exact.form_fault(got, chosen.wanted):
                 return fault
+            if chosen.own is not None and isinstance(tally.allowed, Allowance):
+                # torch's vector and scalar loops can disagree, so ask it again on this layout.
+                chosen = replace(chosen, own=exact.as_outputs(self._operator.reference(*arranged)))
             tally.add(chosen, got)
             return tally.fault()
 

@@ -1,5 +1,6 @@
 """One function on all its cases: check everything, and time it only if nothing was wrong."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -14,10 +15,12 @@ import workbench
 from workbench.backend import environment
 from workbench.backend.device import platform_of
 from workbench.backend.source import Source, source_of
+from workbench.backend.torch_compat import is_compiled
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
 from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.profiling.timing import Timer
+from workbench.records import journal
 from workbench.records.format import MEASURED, PASSED, WRONG, platform_stem
 from workbench.study import failure
 from workbench.study.accuracy import check
@@ -59,6 +62,7 @@ class Bench:
     seed: int
     exhaustive: bool
     other_layouts: bool
+    compiled: bool = False
 
     def run(self, attempt: Attempt, earlier: Mapping[str, Result], results: list[Result]) -> None:
         """Add to `results` as each is finished, so that an interruption keeps it.
@@ -69,10 +73,12 @@ class Bench:
         on_gpu, done = self.device.type == "cuda", 0
         try:
             checked.extend(self.verdicts(attempt, earlier))
+            for result, trial in [each for each in checked if each[1] and each[0]["status"] == PASSED][:1]:
+                result |= {"calls_reference": True} if trial and trial.calls_reference() else {}
             sound = all(result["status"] != WRONG for result, _ in checked)
             for result, trial in progress(checked, f"timing {attempt.operator.name}"):
                 if trial and on_gpu and sound and result["status"] == PASSED:
-                    result |= trial.time(self.timer)
+                    result |= trial.time(self.timer, result["case"].get("bytes"), self.compiled)
                 results.append(result)
                 done += 1
         finally:  # a fault, or a check that needs no timing, is finished too
@@ -101,6 +107,7 @@ class Bench:
             **environment.describe(self.device, self.logs),
             "workbench": workbench.__version__,
             "seed": self.seed,
+            "command": os.environ.get(journal.COMMAND),
             "date": datetime.now(UTC).isoformat(timespec="seconds"),
         }
 
@@ -143,7 +150,10 @@ class Bench:
             and all(
                 old.get("environment", {}).get(key) == head["environment"][key] for key in _SAME_FOR_REUSE
             )
-            and (not timed or old.get("timer") == asdict(self.timer))
+            and (
+                not timed
+                or (old.get("timer") == asdict(self.timer) and ("compiled" in old or not self.compiled))
+            )
         )
 
     def sized(self, cases: Sequence[Case]) -> list[Case]:
@@ -182,8 +192,9 @@ class Bench:
                 device=self.device,
                 ulps=ulps,
                 exhaustive=self.exhaustive and self.device.type == "cuda",
-                # There they are the engine's work, and each would cost a compile.
-                other_layouts=self.other_layouts and not isinstance(function, Elementwise),
+                # There they are a compiler's or the engine's work, and each would cost a compile.
+                other_layouts=self.other_layouts
+                and not (isinstance(function, Elementwise) or is_compiled(function)),
             )
             reason = {} if verdict.status == PASSED else {"reason": verdict.detail}
             return {"status": verdict.status, **reason, "accuracy": verdict.figures}

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from math import prod
+from math import inf, prod
+from numbers import Real
 from operator import index
 from typing import Any
 
 import torch
 
+from workbench.backend.device import memory_of
 from workbench.errors import BadInput
 from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.study import values as ranges
@@ -41,6 +43,8 @@ class Case:
     group: a label under which the report also sums up.
     build: instead of dtype and shape, `build(device)` returns the arguments. It needs a name.
         Only copies of them are used, so an in-place kernel leaves the originals alone.
+    bytes: how many a call must move, where that is not its inputs and results once each.
+    flops: its floating-point operations, for a rate beside the time.
     """
 
     dtype: Any = None
@@ -52,8 +56,15 @@ class Case:
     operator: str = ""
     group: str = ""
     build: Callable[[torch.device], Sequence[Any]] | None = None
+    bytes: int | None = None
+    flops: int | None = None
 
     def __post_init__(self) -> None:
+        for name in ("bytes", "flops"):
+            if (count := getattr(self, name)) is not None:
+                if not isinstance(count, Real) or not 1 <= float(count) < inf:
+                    raise BadInput(f"a case's {name} must be a positive number, not {count!r}")
+                object.__setattr__(self, name, int(float(count)))
         if self.build is not None:
             if not self.name or self.dtype is not None or self.shape is not None:
                 raise BadInput("a case with build= needs a name, and takes no dtype or shape")
@@ -89,8 +100,17 @@ class Case:
             raise BadInput(f"case {self.name!r} gives {len(values)} value ranges for {inputs} inputs")
         if inputs < 2 and self.layout in ("mixed", "outer", "row"):
             raise BadInput(f"case {self.name!r}: layout {self.layout!r} needs an operator of two inputs")
+        self._require_room(inputs, device)
         generator = torch.Generator(device).manual_seed(seed)
         return tuple(self._input(i, values[i % len(values)], generator) for i in range(inputs))
+
+    def _require_room(self, inputs: int, device: torch.device) -> None:
+        # A check holds the inputs and the result twice, for the candidate and for the reference.
+        tensors = 1 + {"outer": 0, "row": inputs - 1}.get(self.layout, inputs)
+        needed = 2 * tensors * prod(self.shape) * self.dtype.itemsize
+        if needed > (memory := memory_of(device)):
+            sizes = f"{needed >> 30:,} GiB or more, and {device} has {memory >> 30:,} GiB"
+            raise torch.OutOfMemoryError(f"case {self.name!r} needs {sizes}")
 
     def _input(self, position: int, values: str, generator: torch.Generator) -> torch.Tensor | float:
         if (number := ranges.number_in(values, self.dtype)) is not None:
@@ -120,6 +140,7 @@ class Case:
     def as_data(self) -> dict[str, Any]:
         """What a record keeps of it."""
         data: dict[str, Any] = {"name": self.name, "group": self.group, "out": self.out}
+        data |= {name: count for name in ("bytes", "flops") if (count := getattr(self, name))}
         if self.build is None:
             data |= {
                 "dtype": dtype_name(self.dtype),

@@ -9,6 +9,7 @@ from triton.compiler import CompilationError
 from triton.runtime.errors import OutOfResources
 
 from workbench.backend.interpreter import running_on
+from workbench.backend.live import place_of
 from workbench.backend.source import source_of
 from workbench.records.format import FAILED, NOT_RUN
 
@@ -49,7 +50,7 @@ def status_of(error: BaseException, function: Any, device: torch.device) -> tupl
     cannot = any(
         isinstance(each, NotImplementedError | OutOfResources | torch.OutOfMemoryError) for each in causes
     )
-    return NOT_RUN if cannot else FAILED, explain(error)
+    return NOT_RUN if cannot else FAILED, explain(error, function)
 
 
 def require_working(device: torch.device) -> None:
@@ -64,10 +65,11 @@ def require_working(device: torch.device) -> None:
         ) from None
 
 
-def explain(error: BaseException) -> str:
-    """The innermost cause. Triton wraps it once for every function on the way."""
-    *_, cause = _causes(error)
-    return f"{type(cause).__name__}: {cause}".strip()[-2000:]
+def explain(error: BaseException, function: Any = None) -> str:
+    """The innermost cause, and where in `function` it arose. Triton wraps it at each call on the way."""
+    causes = list(_causes(error))
+    place = place_of(causes, source_of(function)) if function else ""
+    return f"{place}: " * bool(place) + f"{type(causes[-1]).__name__}: {causes[-1]}".strip()[-2000:]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

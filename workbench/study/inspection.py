@@ -16,7 +16,9 @@ import torch
 
 from workbench.backend.ahead_of_time import compiling
 from workbench.backend.device import Chip, chip_named
+from workbench.backend.live import forget_old_code
 from workbench.backend.program import Compiled
+from workbench.backend.source import source_of
 from workbench.checking.exact import as_outputs
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
@@ -85,6 +87,7 @@ class Inspection:
 def inspect(function: Callable[..., Any], *inputs: Any, target: str = "sm_90", **keywords: Any) -> Inspection:
     """Compile the kernels that `function(*inputs, **keywords)` launches. Only the tensors' forms matter."""
     require_launcher(function)
+    forget_old_code(source_of(function))
     if keywords:
         function = partial(function, **{name: form_of(each) for name, each in keywords.items()})
     return Inspection([describe(*each) for each in compile_call(function, inputs, chip_named(target))])

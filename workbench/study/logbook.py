@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 
 from workbench.backend.device import chip_of, platform_of
+from workbench.backend.live import forget_old_code
+from workbench.backend.torch_compat import compiling_every_shape
 from workbench.records import journal
 from workbench.records.format import FAILED, PASSED, WRONG
 from workbench.records.store import Store
@@ -25,7 +27,9 @@ class Logbook:
         self._platform = asdict(platform_of(bench.device))
         self.attempts: dict[str, Sequence[Attempt]] = {}
         """Those of each iteration so far, in order."""
-        journal.note(folder=str(store.folder.resolve()), only=only)
+        journal.note(
+            study=store.study, folder=str(store.folder.resolve()), platform=self._platform, only=only
+        )
 
     def run(
         self, name: str, note: str, attempts: Sequence[Attempt], measure: Measure, again: bool
@@ -39,7 +43,9 @@ class Logbook:
             earlier = [{} if again else self.logged(name, each) for each in attempts]
             try:
                 for attempt, old in zip(attempts, earlier, strict=True):
-                    measure(attempt, old, results)
+                    forget_old_code(attempt.source)
+                    with compiling_every_shape():
+                        measure(attempt, old, results)
                 self._add_assembly(attempts, results)
             finally:  # an interruption keeps what had finished
                 self.write(name, results)
@@ -71,6 +77,7 @@ class Logbook:
         winners = {each.operator.name: in_use(each.source, self.bench.device) for each in attempts}
         self._store.declare(name, note, hashes, earlier[-1] if earlier else None, self._gate, winners)
         self.attempts[name] = attempts
+        journal.note(declared=name, of=self._store.study)
 
     def _add_assembly(self, attempts: Sequence[Attempt], results: Sequence[Result]) -> None:
         """For the first case of each dtype."""
@@ -80,7 +87,7 @@ class Logbook:
         lacking, calls = [], []
         for attempt in attempts:
             first = {case.dtype: case for case in reversed(self.bench.sized(attempt.cases))}
-            for case in first.values() if attempt.source.uses_triton else ():
+            for case in first.values() if attempt.source.kernels else ():
                 result = passed.get((attempt.operator.name, case.name))
                 if result and "assembly" not in result:
                     inputs = self.bench.builder(attempt.operator, case)()

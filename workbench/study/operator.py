@@ -60,7 +60,7 @@ class Operator:
         """For a result of this dtype. float64 has no wider reference, so MPFR stands in where it can."""
         return self.oracle or (mpfr.equivalent(self.reference) if dtype == torch.float64 else None)
 
-    def tallies(self, dtype: torch.dtype, ulps: Tolerance, elementwise: bool = True) -> tuple[Tally, Tally]:
+    def tallies(self, dtype: torch.dtype, ulps: Tolerance) -> tuple[Tally, Tally]:
         """Empty tallies for a candidate and for the reference, whose results have this dtype.
 
         The first allows `ulps`, or else what the contract does. Where that is the reference's own error,
@@ -69,7 +69,7 @@ class Operator:
         check_tolerance(ulps)
         limits = [each.get(dtype) if isinstance(each, Mapping) else each for each in (ulps, self.ulps)]
         limit = next((each for each in limits if each is not None), 0 if self.oracle else AS_REFERENCE)
-        allowed = Allowance(elementwise) if isinstance(limit, str) else limit
+        allowed = Allowance() if isinstance(limit, str) else limit
         teaches = allowed if isinstance(allowed, Allowance) else None
         return Tally(allowed, self.nan_sign, self.domain), Tally(
             math.inf, self.nan_sign, self.domain, teaches

@@ -11,15 +11,16 @@ import pandas as pd
 import torch
 
 from workbench.backend.device import platform_of, resolve
+from workbench.backend.live import forget_old_code
 from workbench.backend.source import source_of
 from workbench.errors import BadInput
 from workbench.profiling import ncu
 from workbench.profiling.timing import Timer
-from workbench.records import published
+from workbench.records import importing
 from workbench.records.csv_rows import loosely
 from workbench.records.frame import platform_label, read_logs
 from workbench.records.store import Store
-from workbench.reporting import heat_maps, plots, profiles, roofline, sizes, tables, tuning
+from workbench.reporting import heat_maps, overview, plots, profiles, roofline, sizes, tables, tuning
 from workbench.study import profiling
 from workbench.study.bench import Attempt, Bench, Function
 from workbench.study.case import Case
@@ -39,6 +40,7 @@ class Study:
     gate: a ratio below this on any case makes `workbench run` fail.
     exhaustive: on a GPU, check all 2^32 inputs of the operators and dtypes that have that many.
     other_layouts: whether to check on awkward sizes and strides besides those of the cases.
+    compiled: whether to time the reference under torch.compile too, as a second baseline.
     """
 
     def __init__(
@@ -55,13 +57,16 @@ class Study:
         gate: float | None = None,
         exhaustive: bool = False,
         other_layouts: bool = True,
+        compiled: bool = False,
     ) -> None:
         self.name, self.device, self.logs = name, resolve(device), Path(logs)
         self._store = Store(self.logs, name)
         self.folder, self.platform = self._store.folder, platform_label(asdict(platform_of(self.device)))
-        self._operators = _operators(name, reference)
-        self._cases = self._by_operator(cases)
-        self._bench = Bench(self.device, self.logs, timer or Timer(), seed, exhaustive, other_layouts)
+        self.operators = _operators(name, reference)
+        self.cases = self._by_operator(cases)
+        self._bench = Bench(
+            self.device, self.logs, timer or Timer(), seed, exhaustive, other_layouts, compiled
+        )
         self._log = Logbook(self._store, self._bench, [only] if isinstance(only, str) else list(only), gate)
 
     def iterate(
@@ -82,7 +87,15 @@ class Study:
         What the logs already hold for this code is not measured, unless `again`.
         """
         results = self._log.run(name, note, self._attempts(function, cases, ulps), self._bench.run, again)
-        return tables.just_run(results, several_operators=len(self._operators) > 1)
+        return tables.just_run(results, several_operators=len(self.operators) > 1)
+
+    def try_out(self, function: Function | Mapping[str, Function], *, ulps: Tolerance = None) -> pd.DataFrame:
+        """What `iterate` would return, with nothing logged."""
+        results: list[dict[str, Any]] = []
+        for attempt in self._attempts(function, None, ulps):
+            forget_old_code(attempt.source)
+            self._bench.run(attempt, {}, results)
+        return tables.just_run(results, several_operators=len(self.operators) > 1)
 
     def tune(
         self,
@@ -161,10 +174,10 @@ class Study:
     def add_published(self, path: str | Path, *, credit: str, iterations: Mapping[str, str]) -> None:
         """Log others' ratios, from a CSV file, beside ours. They are labelled and never averaged in.
 
-        The columns are op, iteration, platform, dtype, shape and ratio. `iterations` maps the file's
+        The columns are those of `workbench import`. `iterations` maps the file's
         names for the iterations to this study's, and `credit` says whose kernels they are.
         """
-        published.add(self._store, path, credit, iterations, set(self._operators))
+        importing.add_selected(self._store, path, credit, iterations, set(self.operators))
 
     def results(self) -> pd.DataFrame:
         """Everything in this study's logs, from every platform: one row for each case and iteration."""
@@ -179,7 +192,7 @@ class Study:
         frame = self.results()
         if upto is not None:
             frame = frame[frame.order <= self._order(upto)]
-        return plots.ratios(frame)
+        return overview.ratios(frame)
 
     def _names(self) -> list[str]:
         return [each["name"] for each in self._store.manifest()["iterations"]]
@@ -211,23 +224,23 @@ class Study:
     ) -> list[Attempt]:
         check_tolerance(ulps)
         functions = self._by_name(function)
-        chosen = self._cases if cases is None else self._by_operator(cases)
+        chosen = self.cases if cases is None else self._by_operator(cases)
         return [
-            Attempt(self._operators[name], each, source_of(each), chosen[name], ulps)
+            Attempt(self.operators[name], each, source_of(each), chosen[name], ulps)
             for name, each in functions.items()
         ]
 
     def _by_name(self, function: Function | Mapping[str, Function]) -> dict[str, Function]:
-        names = ", ".join(self._operators)
-        if not isinstance(function, Mapping) and len(self._operators) > 1:
+        names = ", ".join(self.operators)
+        if not isinstance(function, Mapping) and len(self.operators) > 1:
             raise TypeError(
                 f"this study has the operators {names}; pass a dict from their names to callables"
             )
         functions = (
-            dict(function) if isinstance(function, Mapping) else dict.fromkeys(self._operators, function)
+            dict(function) if isinstance(function, Mapping) else dict.fromkeys(self.operators, function)
         )
         for operator, each in functions.items():
-            if operator not in self._operators:
+            if operator not in self.operators:
                 raise BadInput(f"this study has no operator {operator!r}; it has {names}")
             if not callable(each):
                 raise TypeError(f"an iteration must be callable, not {type(each).__name__}")
@@ -239,12 +252,12 @@ class Study:
         if not all(isinstance(case, Case) for case in cases):
             raise TypeError("cases must be a list of workbench.Case")
         sorted_cases = {
-            name: [c for c in cases if loosely(c.operator) in ("", loosely(name))] for name in self._operators
+            name: [c for c in cases if loosely(c.operator) in ("", loosely(name))] for name in self.operators
         }
         if not any(sorted_cases.values()):
-            raise BadInput(f"there is no case for {', '.join(self._operators)}")
+            raise BadInput(f"there is no case for {', '.join(self.operators)}")
         for operator, own in sorted_cases.items():
-            dtypes = self._operators[operator].dtypes
+            dtypes = self.operators[operator].dtypes
             for case in own:
                 if dtypes is not None and case.dtype not in (None, *dtypes):
                     raise BadInput(f"case {case.name!r}: {operator} takes only {', '.join(map(str, dtypes))}")

@@ -1,7 +1,9 @@
 """One callable on one workload: is it right, and how long does it take?"""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,7 +12,8 @@ import torch
 
 from workbench.backend import environment
 from workbench.backend.device import chip_of
-from workbench.checking import answers, exact, ulp
+from workbench.backend.torch_compat import compiled_afresh, uncompiled
+from workbench.checking import answers, borrowing, exact, sums, ulp
 from workbench.checking.answers import Answers, Tensors
 from workbench.checking.tally import Tally
 from workbench.kernels.elementwise import Elementwise
@@ -78,7 +81,9 @@ class Trial:
             in_place = not blind and exact.input_fault(theirs, self.build())
             return fault.replace("was changed", "is not as the reference leaves it") if in_place else fault
 
-        tally, reference = operator.tallies(own[0].dtype, self.ulps, elementwise=self.swept is not None)
+        tally, reference = operator.tallies(own[0].dtype, self.ulps)
+        if reference.teaches and self.swept is None:
+            reference.teaches.of_sums = sums.limits(partial(_results, operator.reference), self.build, own)
         if reference.teaches and self.swept and self.swept.own:
             replace(reference).add(self.swept, self.swept.own)
         for known, ours in self._batches(self.build(), got, own, blind):
@@ -117,17 +122,30 @@ class Trial:
             yield torch.cat([furthest.indices[furthest.values > 0].cpu(), sample])
             yield from filter(len, gaps.isinf().nonzero().flatten()[:_MOST_DISPUTED].split(_ORACLE_BATCH))
 
+    def calls_reference(self) -> bool:
+        """Whether the function does its work with the very torch operations that it is compared with."""
+        # Ones, because on the CPU some integers make torch trap.
+        harmless = [
+            torch.ones_like(x) if isinstance(x, torch.Tensor) and not _is_float(x) else x
+            for x in self.build()
+        ]
+        with suppress(Exception), uncompiled():
+            theirs = borrowing.operations(self.operator.reference, harmless)
+            candidate = partial(failure.call, self.function, self.device)
+            return bool(theirs) and theirs <= borrowing.operations(candidate, self.build())
+        return False
+
     @property
     def arguments(self) -> Callable[[], tuple[Sequence[Any], dict[str, Any]]]:
         """What makes fresh inputs, and `out=` if the case passes it. It can be sent to another process."""
         return partial(_arguments, self.build, self.operator.reference if self.out else None)
 
-    def time(self, timer: timing.Timer) -> dict[str, Any]:
-        """The timing fields of a record."""
+    def time(self, timer: timing.Timer, moved: int | None = None, compiled: bool = False) -> dict[str, Any]:
+        """The timing fields of a record. `moved` is the case's own count of bytes."""
         with torch.cuda.device(self.device):
             first = self.build()
             results = _results(self.operator.reference, *first)
-            traffic = floor.traffic_of(first, results)
+            traffic = floor.traffic_of(first, results, moved)
             buffers = {0: (first, _out_keyword(_poisoned(results) if self.out else []))}
 
             def call(function: Callable[..., Any], copy: int) -> timing.Call:
@@ -140,6 +158,8 @@ class Trial:
                 "baseline": partial(call, self.operator.reference),
                 "floor": lambda _: floor.mover(traffic, self.device),
             }
+            if compiled:
+                contenders |= self._compiled(call)
             measured = timing.measure(contenders, timer, sum(traffic.read + traffic.written))
             clocks = environment.clocks(self.device)
             times = {name: statistics.typical(rounds) for name, rounds in measured.samples.items()}
@@ -149,18 +169,37 @@ class Trial:
         comparison = statistics.compare(
             measured.samples["baseline"], measured.samples["candidate"], timer.tolerance, timer.confidence
         )
+        second = {}
+        if "compiled" in times:
+            found = statistics.compare(
+                measured.samples["compiled"], measured.samples["candidate"], timer.tolerance, timer.confidence
+            )
+            second["compiled"] = _comparison(found)
         return {
             "timer": asdict(measured.timer),
             "bytes": {"read": sum(traffic.read), "written": sum(traffic.written)},
             "time_us": {name: round(value, 4) for name, value in times.items()},
             "host_us": {name: round(value, 2) for name, value in host.items()},
             "host_bound": host["candidate"] > times["candidate"],
-            "ratio": round(comparison.ratio, 4),
-            "interval": [round(comparison.low, 4), round(comparison.high, 4)],
-            "verdict": comparison.verdict,
+            **_comparison(comparison),
+            **second,
             "clocks": clocks,
             "samples_us": measured.samples,
         }
+
+    def _compiled(self, call: Callable[..., timing.Call]) -> dict[str, timing.Contender]:
+        contender = partial(call, compiled_afresh(self.operator.reference))
+        try:
+            contender(0)()
+        except Exception as error:
+            warnings.warn(f"torch.compile is left out: {failure.explain(error)[:300]}", stacklevel=2)
+            return {}
+        return {"compiled": contender}
+
+
+def _comparison(found: statistics.Comparison) -> dict[str, Any]:
+    interval = [round(found.low, 4), round(found.high, 4)]
+    return {"ratio": round(found.ratio, 4), "interval": interval, "verdict": found.verdict}
 
 
 def _arguments(

@@ -103,6 +103,7 @@ class Elementwise(Configured):
     def forget_plans(self) -> None:
         self._plans.clear()
         self._repeats.clear()
+        vars(self.definition).pop("source_hash", None)
 
     def _run(self, operands: tuple[Any, ...], constants: Mapping[str, Any], dispatched: bool) -> Any:
         """Launch directly, unless an operand needs the dispatcher, which would double the host cost."""

@@ -1,7 +1,6 @@
 """The settings that tuning found best, for each kernel source, platform and dtype."""
 
 import json
-import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +10,7 @@ import torch
 
 from workbench.backend.device import Platform
 from workbench.errors import BadInput
+from workbench.folders import cache_folder
 from workbench.kernels.elementwise.definition import Definition
 from workbench.kernels.elementwise.promotion import dtype_name
 
@@ -18,11 +18,6 @@ SHIPPED = Path(__file__).parents[1] / "winners.json"
 KEY = ("kernel", "source_hash", "device", "profile", "dtype")
 
 Entry = dict[str, Any]
-
-
-def cache_folder() -> Path:
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("WORKBENCH_CACHE") or Path(caches, "kernel-workbench"))
 
 
 def own_file() -> Path:

@@ -5,7 +5,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from workbench.kernels.elementwise.winners import cache_folder
+from workbench.folders import cache_folder
 from workbench.records.format import FAILED, NOT_RUN, PASSED, WRONG
 
 Outcome = tuple[str, Any]

@@ -1,0 +1,78 @@
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+
+from tests.support import GPU, result
+from workbench.cli import main
+from workbench.records.store import Store
+
+WRONG = {"status": "wrong", "reason": "got <3> | 4"}
+
+
+def logs(folder, *results, platform=GPU, current="h1"):
+    store = Store(folder, "s")
+    store.declare("last", "", {"op": current}, None, None)
+    store.write("last", platform, results, {})
+    return str(folder)
+
+
+def compare(*arguments):
+    return CliRunner().invoke(main, ["compare", *arguments])
+
+
+@pytest.mark.parametrize(
+    ("new", "options", "status", "words"),
+    [
+        (result(time=10.15), [], 0, "| 10.2 µs, 1.97x | 10.0 µs, 2.00x | \\+1.5% | same |"),
+        (result(time=10.5), [], 1, "+5.0% | FAIL: slower"),
+        (result(time=10.5), ["--noise", "0.05"], 0, "same"),
+        (result(time=10.5, interval=[1.7, 2.1]), [], 0, "same"),
+        (result(time=11, torch_time=22), [], 0, "same"),
+        (result(time=11, torch_time=22, environment={"torch": "3"}), [], 1, "slower"),
+        (result(torch_time=15), [], 0, "same"),
+        (result(time=5), [], 0, "faster"),
+        (result(time=20, timer={"method": "graph"}), [], 0, "another timer"),
+        (result(), ["--min-ratio", "2.5"], 1, "FAIL: below 2.5x"),
+        (result(**WRONG), [], 1, "FAIL: wrong: got &lt;3&gt; \\| 4"),
+        (result(status="not run"), [], 1, "FAIL: not run"),
+        (result("other"), [], 1, "FAIL: vanished"),
+        (result(source_hash="old"), [], 1, "FAIL: stale"),
+    ],
+)
+def test_the_gate(new, options, status, words, tmp_path):
+    outcome = compare(logs(tmp_path / "a", result()), logs(tmp_path / "b", new), *options)
+    assert (outcome.exit_code, words in outcome.output) == (status, True), outcome.output
+
+
+def test_a_result_that_was_wrong_before_is_no_regression(tmp_path):
+    outcome = compare(logs(tmp_path / "a", result(**WRONG)), logs(tmp_path / "b", result(**WRONG)))
+    assert outcome.exit_code == 0 and "still wrong" in outcome.output
+
+
+def test_only_like_platforms_are_compared(tmp_path):
+    other = {"device": "Other", "profile": "nvidia"}
+    base, new = logs(tmp_path / "a", result()), logs(tmp_path / "b", result(time=99), platform=other)
+    assert compare(base, new).exit_code == 2
+    outcome = compare(base, logs(tmp_path / "b", result()))
+    assert outcome.exit_code == 0 and "not compared: Other" in outcome.output
+
+
+def test_a_damaged_new_record_fails_the_gate(tmp_path):
+    base, new = logs(tmp_path / "a", result()), logs(tmp_path / "b", result())
+    (tmp_path / "b/s/last/other.nvidia.json").write_text("{")
+    outcome = compare(base, new)
+    assert outcome.exit_code == 1 and "other.nvidia.json is not valid JSON" in outcome.output
+
+
+def test_a_git_revision_stands_for_its_logs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    logs(tmp_path / "logs", result())
+    for command in ("init -q", "add .", "-c user.name=t -c user.email=t@example.com commit -qm base"):
+        subprocess.run(["git", *command.split()], check=True)
+    logs(tmp_path / "logs", result(time=12))
+    assert [compare(*pair).exit_code for pair in (("HEAD", "logs"), ("logs", "HEAD"), ("nope", "logs"))] == [
+        1,
+        0,
+        2,
+    ]

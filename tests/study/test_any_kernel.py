@@ -1,0 +1,122 @@
+"""Iterations that are not elementwise, or not ours."""
+
+import pytest
+import torch
+import triton.language as tl
+
+import workbench as wb
+from workbench.checking.borrowing import operations
+from workbench.profiling import floor
+from workbench.study.trial import Trial
+
+
+def status(reference, function, build, device, folder):
+    case = wb.Case(name="c", build=build)
+    study = wb.Study("s", reference, [case], device=device, logs=folder, timer=wb.Timer(rounds=5))
+    return study.try_out(function).status.iloc[-1]
+
+
+def in_halves(a, b):
+    wide = torch.promote_types(a.dtype, torch.float32)
+    parts = [x.to(wide) @ y.to(wide) for x, y in zip(a.chunk(2, 1), b.chunk(2), strict=True)]
+    return (parts[1] + parts[0]).to(a.dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_a_product_may_sum_in_another_order_but_not_drop_a_term(dtype, device, tmp_path):
+    def build(device):
+        return [torch.randn(shape, device=device).to(dtype) for shape in ((48, 256), (256, 40))]
+
+    assert status(torch.matmul, in_halves, build, device, tmp_path) == "passed"
+    assert status(torch.matmul, lambda a, b: a[:, 1:] @ b[1:], build, device, tmp_path) == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "narrower"), [(torch.float32, torch.float16), (torch.float64, torch.float32)]
+)
+def test_a_product_at_less_precision_is_wrong(dtype, narrower, device, tmp_path):
+    def build(device):
+        return torch.randn(2, 64, 64, device=device, dtype=dtype).unbind()
+
+    assert status(torch.matmul, lambda a, b: a.to(narrower).to(dtype) @ b, build, device, tmp_path) == "wrong"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_single_sum_does_not_depend_on_torchs_luck(seed, tmp_path):
+    def build(_):
+        return torch.randn(64, 64, generator=torch.Generator().manual_seed(seed))
+
+    assert status(torch.sum, lambda x: x.sum(1).flip(0).sum(), build, "cpu", tmp_path) == "passed"
+
+
+def test_small_probabilities_count_as_much_as_large_ones(device, tmp_path):
+    def softmax(x):
+        return x.softmax(-1)
+
+    def build(device):
+        return 4 * torch.randn(8, 512, device=device)
+
+    assert status(softmax, lambda x: softmax(x.double()).float(), build, device, tmp_path) == "passed"
+    assert status(softmax, lambda x: (y := softmax(x)) * (y > 1e-9), build, device, tmp_path) == "wrong"
+
+
+def test_each_of_several_outputs_has_its_own_tolerance(tmp_path):
+    def moments(x, error=0.0):
+        return 1e6 * x.sum(1), x.mean(1) + error
+
+    assert (
+        status(moments, lambda x: moments(x.flip(1)), lambda _: torch.randn(16, 300), "cpu", tmp_path)
+        == "passed"
+    )
+    assert (
+        status(moments, lambda x: moments(x, 1e-4), lambda _: torch.randn(16, 300), "cpu", tmp_path)
+        == "wrong"
+    )
+
+
+def test_stated_bytes_set_the_floors_traffic():
+    assert floor.traffic_of([torch.ones(1000)], [torch.ones(10)], total=100) == ((60,), (40,))
+
+
+@pytest.mark.gpu
+def test_stated_work_and_a_second_baseline_reach_the_logs(tmp_path):
+    cases = [wb.Case("float32", (size, 256), bytes=size * 1028, flops=size * 256) for size in range(64, 74)]
+    study = wb.Study("s", lambda x: x.sum(1), cases, logs=tmp_path, timer=wb.Timer(rounds=5), compiled=True)
+    rows = study.iterate("compiled", torch.compile(lambda x: x.sum(1)))
+    assert rows.over_compiled.notna().all()
+    assert (rows.gb_per_s / rows.tflops).tolist() == pytest.approx([1028 / 256 * 1000] * len(cases))
+
+
+def test_a_case_that_cannot_fit_is_refused_before_it_is_allocated(device):
+    case = wb.Case("float32", (1 << 22, 1 << 22))
+    trial = Trial(wb.Operator("neg", torch.neg), torch.neg, lambda: case.arguments(1, device), False, device)
+    verdict = trial.check()
+    assert verdict["status"] == "not run" and "needs 262,144 GiB or more" in verdict["reason"]
+
+
+@wb.elementwise
+def maximum(a, b):
+    return tl.maximum(a, b)
+
+
+@pytest.mark.parametrize(
+    ("function", "flagged"),
+    [
+        (torch.maximum, True),
+        (lambda a, b: a.contiguous().maximum(b).clone(), True),
+        (lambda a, b: torch.ops.aten.maximum.default(a, b), True),
+        (torch.compile(lambda a, b: torch.maximum(a, b), backend="eager"), True),
+        (lambda a, b: torch.where(a > b, a, b), False),
+        (maximum, False),
+    ],
+)
+def test_an_iteration_that_calls_its_reference_is_flagged(function, flagged, device, tmp_path):
+    study = wb.Study(
+        "s", torch.maximum, [wb.Case("int32", 64)], device=device, logs=tmp_path, timer=wb.Timer(rounds=5)
+    )
+    assert set(study.iterate("x", function).status) == {"passed"}
+    assert study.results().calls_torch.any() == flagged
+
+
+def test_our_own_operators_are_not_taken_for_torchs():
+    assert operations(wb.ops.lcm, [torch.tensor([4]), torch.tensor([6])]) == set()

@@ -1,0 +1,83 @@
+"""One notebook with one set of parameters, and what came of it on one device."""
+
+import json
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from workbench.records import format
+from workbench.records.store import write_atomically
+
+
+@dataclass(frozen=True)
+class Job:
+    notebook: Path
+    parameters: dict[str, Any] = field(default_factory=dict)
+    variant: str = ""
+    """Its place in a grid, if it has one."""
+    resume: bool = False
+    timeout_s: float | None = None
+
+    def title(self, device: str) -> str:
+        return f"{self.notebook.stem}{f' ({self.variant})' * bool(self.variant)} on {device}"
+
+    def command(self) -> str:
+        """What would repeat it, from the same folder."""
+        by_name = self.notebook.parent.name == "notebooks"
+        words = ["workbench", "run", self.notebook.stem if by_name else os.path.relpath(self.notebook)]
+        for name, value in self.parameters.items():
+            words += ["-p", name, value if isinstance(value, str) else json.dumps(value, default=str)]
+        return shlex.join(words)
+
+
+@dataclass(frozen=True)
+class Run:
+    """Plain data, as a worker sends it back."""
+
+    executed: bytes = b""
+    events: Sequence[dict[str, Any]] = ()
+    stopped: str = ""
+    """Why the notebook did not reach its end."""
+    bad_input: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    title: str
+    executed: Path | None
+    folders: list[Path]
+    problems: list[str]
+    """Wrong or failing kernels, ratios below the gate, and the error that stopped the notebook."""
+    bad_input: bool
+
+
+def conclude(job: Job, device: str, run: Run, folders: list[Path], logs: Path) -> Outcome:
+    """The executed notebook is kept beside its study's logs, however far it got."""
+    platform = next((each["platform"] for each in run.events if "platform" in each), None)
+    stem = (
+        format.platform_stem(platform)
+        if platform
+        else "cpu.interpreter"
+        if device == "cpu"
+        else format.slug(device)
+    )
+    stem += f".{format.file_name(job.variant)}" if job.variant else ""
+    executed = (folders[0] if folders else logs / format.file_name(job.notebook.stem)) / f"{stem}.ipynb"
+    if run.executed:
+        write_atomically(executed, run.executed)
+    declared = [each["iteration"] for each in run.events if "iteration" in each]
+    unknown = [name for each in run.events for name in each.get("only", ()) if name not in declared]
+    stopped, bad_input = run.stopped, run.bad_input
+    if unknown and not stopped:
+        stopped, bad_input = (
+            f"{job.notebook.stem} has no iteration {unknown[0]!r}; it has {', '.join(declared)}",
+            True,
+        )
+    problems = [
+        f"{each['iteration']}: {problem}" for each in run.events for problem in each.get("problems", ())
+    ]
+    problems = [stopped] * bool(stopped) + problems
+    return Outcome(job.title(device), executed if run.executed else None, folders, problems, bad_input)

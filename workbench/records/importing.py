@@ -1,0 +1,72 @@
+"""Timings from elsewhere, as records."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import BadInput
+from workbench.records import timings_file
+from workbench.records.csv_rows import loosely
+from workbench.records.format import IMPORTED, PASSED, PUBLISHED, slug
+from workbench.records.store import Store
+from workbench.records.timings_file import Timing
+
+
+def add(store: Store, path: str | Path, credit: str | None) -> list[Timing]:
+    """Without a credit they are the user's own. A row that names no iteration is for the study's last."""
+    timings = timings_file.read(path)
+    entries = store.manifest()["iterations"]
+    iterations = _spellings([*(each["name"] for each in entries), *(each.iteration for each in timings)])
+    operators = _spellings(name for each in entries for name in each["source_hashes"])
+    last = entries[-1]["name"] if entries else IMPORTED
+    timings = [
+        each._replace(
+            iteration=iterations[loosely(each.iteration)] or last,
+            operator=operators.get(each.operator, each.operator),
+        )
+        for each in timings
+    ]
+    _write(store, timings, credit, declare=True)
+    return timings
+
+
+def add_selected(
+    store: Store, path: str | Path, credit: str, iterations: Mapping[str, str], operators: Collection[str]
+) -> None:
+    """Only the rows of these operators and iterations, which `iterations` renames."""
+    known, ours = _spellings(operators), {loosely(theirs): name for theirs, name in iterations.items()}
+    timings = [
+        each._replace(operator=known[each.operator], iteration=ours[loosely(each.iteration)])
+        for each in timings_file.read(path)
+        if each.operator in known and loosely(each.iteration) in ours
+    ]
+    if not timings:
+        raise BadInput(
+            f"{path} has no row for {', '.join(operators)} in the iterations {', '.join(iterations)}"
+        )
+    _write(store, timings, credit, declare=False)
+
+
+def _spellings(names: Iterable[str]) -> dict[str, str]:
+    """The first of each, by its loose form."""
+    return {loosely(name): name for name in reversed(list(names))}
+
+
+def _write(store: Store, timings: Sequence[Timing], credit: str | None, declare: bool) -> None:
+    origin = IMPORTED if credit is None else PUBLISHED
+    devices = _spellings(each.platform for each in timings)
+    stems = {slug(device): device for device in devices.values()}
+    if clash := next((each for each in devices.values() if stems[slug(each)] != each), None):
+        raise BadInput(f"the platforms {clash!r} and {stems[slug(clash)]!r} would share a file; rename one")
+    records: defaultdict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
+    for each in timings:
+        result = {"case": each.case, "status": PASSED, "operator": each.operator, "origin": origin}
+        credited = {} if credit is None else {"credit": credit}
+        records[each.iteration, devices[loosely(each.platform)]].append(result | credited | each.figures)
+    for iteration, device in records:  # a damaged record stops the import before anything is written
+        store.results(iteration, {"device": device, "profile": origin}, "")
+    for (iteration, device), results in records.items():
+        if declare:
+            store.add_iteration(iteration)
+        store.write(iteration, {"device": device, "profile": origin}, results, {})

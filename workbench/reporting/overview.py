@@ -1,0 +1,24 @@
+"""The plot of a study's ratios that suits its size."""
+
+import pandas as pd
+
+from workbench.reporting import metric_plot, plots, tables
+
+_MOST_BARS = 400
+_MOST_LINES = 60
+_MOST_PANELS = 24
+
+
+def ratios(frame: pd.DataFrame) -> plots.Plot:
+    """By iteration where several were timed, and otherwise by case. Too many cases for that become dots."""
+    timed = frame[~frame.stale].dropna(subset="ratio")
+    if timed.empty:
+        return plots.notice("No current timings in the logs: run this study on a GPU.")
+    platforms = timed.platform.nunique()
+    if timed.order.nunique() > 1:
+        lines = tables.shared(timed).groupby("operator").case.nunique()
+        if lines.sum() <= _MOST_LINES and platforms * timed.operator.nunique() <= _MOST_PANELS:
+            return plots.by_iteration(timed)
+    elif len(timed.drop_duplicates(["operator", "case"])) <= _MOST_BARS and platforms <= _MOST_PANELS:
+        return plots.by_case(timed)
+    return metric_plot.plot(timed, "ratio")

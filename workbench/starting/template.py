@@ -1,0 +1,118 @@
+"""The notebook that `workbench new` writes."""
+
+import builtins
+import keyword
+import re
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import torch
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from workbench import catalog, ops
+from workbench.errors import BadInput
+from workbench.kernels.elementwise.promotion import dtype_name
+from workbench.starting import arguments
+from workbench.study.case import parse_dtype
+from workbench.study.operator import Operator
+from workbench.study.sweep import sample_result
+
+_PARAMETERS = 'device = "auto"\ndtypes = {dtypes!r}\nlogs = "../logs"'
+_IMPORTS = "import torch\nimport triton\nimport triton.language as tl\n\nimport workbench as wb\n"
+_DENSE = "\ncases = [wb.Case(dtype, 1 << 24) for dtype in dtypes]\n"
+_BUILT = """
+
+def arguments(dtype):
+    def build(device):
+        n = 2048 if device.type == "cuda" else 32  # with no GPU, kernels run in the interpreter
+
+        def draw(*shape):
+            return ({scale}torch.randn(shape, device=device)).to(dtype)
+
+        return [{codes}]
+
+    return build
+
+
+cases = [wb.Case(name=each, build=arguments(getattr(torch, each))) for each in dtypes]
+"""
+_ELEMENTWISE = """\
+# YOUR KERNEL. Remove the "# " before @wb.elementwise, and write the math for one element with tl.
+# @wb.elementwise
+def kernel({names}):
+    return {reference}({names})
+"""
+_LAUNCHER = """\
+# YOUR KERNEL. Write a @triton.jit kernel here, and launch it from this function in place of torch's call.
+def kernel({names}):
+    return {reference}({names})
+"""
+_ITERATE = '\n\nstudy.iterate("first", kernel, note="The idea, and what it should gain.")'
+_NEXT = """\
+Edit the kernel's cell and run it again to replace this iteration, or copy the cell and give it a new name
+to keep both. On a GPU, `study.profile()` says what limits it.
+`workbench report {name}` exports the logs for a pull request."""
+
+
+def write(name: str, against: str, dtypes: list[str], folder: Path) -> Path:
+    if not re.fullmatch(r"[^\W_][\w-]{0,59}", name):
+        raise BadInput(f"a study's name is up to 60 letters, digits, _ and -, not {name!r}")
+    path = folder / f"{name}.ipynb"
+    exists = BadInput(f"{path} exists already; open it, or choose another name")
+    if path.exists():
+        raise exists
+    text = nbformat.writes(
+        _notebook(name, "torch." + against.removeprefix("torch."), [*map(parse_dtype, dtypes)])
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text + "\n")
+    except FileExistsError:
+        raise exists from None
+    return path
+
+
+def _notebook(name: str, reference: str, asked: list[torch.dtype]) -> nbformat.NotebookNode:
+    function = catalog.torch_function(reference)
+    codes, dtype = arguments.find(function, reference, asked[:1] or [torch.float32, torch.int32])
+    operator, cpu = Operator(name, function, inputs=len(codes)), torch.device("cpu")
+    elementwise = set(codes) == {"draw(n, n)"} and sample_result(operator, dtype, cpu) is not None
+    half = elementwise and dtype == torch.float32 and sample_result(operator, torch.float16, cpu) is not None
+    dtypes = [*map(dtype_name, dict.fromkeys(asked) or [torch.float16] * half + [dtype])]
+    scale = "" if dtype.is_floating_point else f"{arguments.INTEGER_SCALE} * "
+    cases = _DENSE if elementwise else _BUILT.format(scale=scale, codes=", ".join(codes))
+    # A built-in operator brings an exact oracle and hard inputs. Others may need to be told their arity.
+    known = elementwise and any(each.reference is function for each in catalog.OPERATORS.values())
+    subject = f'wb.catalog.against("{reference}")' if known else reference
+    if not known and len(arguments.parameters(function)) != len(codes):
+        subject = f'wb.Operator("{reference.rpartition(".")[2]}", {reference}, inputs={len(codes)})'
+    short = reference.rpartition(".")[2]
+    # On the CPU, torch's lcm and gcd are wrong on the hard inputs, or end the process.
+    stand_in = (
+        f"wb.ops.{short}" if known and not dtype.is_floating_point and hasattr(ops, short) else reference
+    )
+    kernel = (_ELEMENTWISE if elementwise else _LAUNCHER).format(
+        names=_names(function, len(codes)), reference=stand_in
+    )
+    cells = [
+        new_markdown_cell(
+            f"# {name}\n\nA kernel to match and beat `{reference}`. Run all cells, then edit the marked one."
+        ),
+        new_code_cell(_PARAMETERS.format(dtypes=dtypes).replace("'", '"'), metadata={"tags": ["parameters"]}),
+        new_code_cell(
+            f'{_IMPORTS}{cases}study = wb.Study("{name}", {subject}, cases, device=device, logs=logs)'
+        ),
+        new_code_cell(kernel + _ITERATE, metadata={"tags": ["your-kernel"]}),
+        new_code_cell("study.plot()"),
+        new_markdown_cell(_NEXT.format(name=name)),
+    ]
+    kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    return new_notebook(cells=cells, metadata={"kernelspec": kernelspec})
+
+
+def _names(function: Any, count: int) -> str:
+    own = [*arguments.parameters(function), *[""] * count][:count]
+    unusable = {"", "self", "other", "out", *dir(builtins), *keyword.kwlist}
+    return ", ".join(spare if each in unusable else each for each, spare in zip(own, "xyzuvw", strict=False))

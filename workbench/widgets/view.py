@@ -1,0 +1,88 @@
+"""What the widgets share: controls above a plot and some HTML, and the same without the controls."""
+
+import base64
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from html import escape
+from typing import Any
+
+import ipywidgets as widgets
+from IPython import get_ipython
+
+from workbench.reporting.display import NO_MATH
+from workbench.reporting.plots import Plot
+
+
+class View:
+    """`controls` has its inputs by name, so that code can set them too."""
+
+    def __init__(self, rows: Sequence[dict[str, Any]]) -> None:
+        self.controls = {name: control for row in rows for name, control in row.items()}
+        self.image = widgets.Image(
+            format="png", layout={"max_width": "100%", "object_fit": "contain", "align_self": "flex-start"}
+        )
+        self.text = widgets.HTML()
+        self.text.add_class("jp-RenderedHTMLCommon")
+        self._held = False
+        for name, control in self.controls.items():
+            control.description = control.description or name
+        boxes = [widgets.HBox(list(row.values()), layout={"flex_flow": "row wrap"}) for row in rows]
+        self.widget = widgets.VBox([*boxes, self.image, self.text])
+
+    def show(self, plot: Plot | None, html: str) -> None:
+        self.image.value = plot.png() if plot else b""
+        self.image.layout.display = None if plot else "none"
+        self.text.value = html
+
+    def on_change(self, names: Sequence[str], action: Callable[[], None]) -> None:
+        for name in names:
+            control = self.controls[name]
+            if isinstance(control, widgets.Button):
+                control.on_click(lambda _: self._guarded(action))
+            else:
+                control.observe(lambda _: self._guarded(action), "value")
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Controls that are set inside this block start no action."""
+        before, self._held = self._held, True
+        try:
+            yield
+        finally:
+            self._held = before
+
+    def _guarded(self, action: Callable[[], None]) -> None:
+        """An error in a callback would go to a console that nobody has open."""
+        if not self._held:
+            try:
+                with self.held():
+                    action()
+            except Exception as error:
+                self.show(None, preformatted(f"{type(error).__name__}: {error}"))
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        picture = base64.b64encode(self.image.value).decode()
+        chosen = [
+            f"{name}: {each.value}"
+            for name, each in self.controls.items()
+            if getattr(each, "value", "") != ""
+        ]
+        image = f'<img alt="plot" src="data:image/png;base64,{picture}">' * bool(picture)
+        static = {
+            "text/html": f"<p>{escape('; '.join(chosen))}</p>{image}{self.text.value}",
+            "text/plain": "; ".join(chosen),
+        }
+        # Under papermill nobody can answer a prompt, or move a control.
+        attended = getattr(getattr(get_ipython(), "kernel", None), "_allow_stdin", False)
+        return {**self.widget._repr_mimebundle_(), **static} if attended else static
+
+
+def preformatted(text: str) -> str:
+    return f'<pre class="{NO_MATH}" style="line-height:1.3">{escape(text)}</pre>'
+
+
+def offer(control: Any, options: Sequence[Any], default: Any) -> None:
+    """New options for a control, which keeps its value if that is still among them."""
+    value = control.value
+    control.options = list(options)
+    control.value = value if value in options else default
