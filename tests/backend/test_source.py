@@ -2,6 +2,7 @@ import ast
 import runpy
 from functools import partial
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -83,3 +84,21 @@ def test_lambdas_that_return_constants_are_told_apart():
 def test_f_strings_are_normalised_alike_in_every_python():
     tree = ast.parse("""f"lg2{'' if keep else '.ftz'}.{width:>{n}}{d['k']!r}" """)
     assert _normalised(tree) == "f'lg2{('' if keep else '.ftz')}.{width:>{n}}{d['k']!r}'"
+
+
+@pytest.mark.parametrize(
+    "holder", [lambda kind: kind, lambda kind: kind(), lambda _: SimpleNamespace(SCALE=2)]
+)
+def test_a_constant_that_a_class_or_an_object_holds_counts(holder):
+    class Settings:
+        SCALE = 2
+
+    settings = holder(Settings)
+
+    def scaled(x):
+        return x * settings.SCALE
+
+    before = source_of(scaled).hash
+    assert source_of(scaled).hash == before
+    settings.SCALE = 3
+    assert source_of(scaled).hash != before

@@ -83,6 +83,12 @@ def test_only_ones_own_count_toward_the_gate(options, sentence, tmp_path):
     assert sentence in report.export(tmp_path / "logs", "s").read_text()
 
 
+def test_a_misspelt_iteration_cannot_become_a_studys_result(tmp_path):
+    Store(tmp_path / "logs", "s").declare("fused", "", {"f": "h1"}, None, None)
+    outcome = imported(tmp_path, "op,case,platform,ratio,iteration\nf,a,P,2,fusd", "--study", "s", "--own")
+    assert outcome.exit_code == 2 and "no iteration 'fusd'; it has fused" in outcome.output
+
+
 def test_the_shipped_tables_read(tmp_path):
     imported(tmp_path, (ROOT / "workbench/catalog/data/published_lcm_iterations.csv").read_bytes())
     rows = wb.read_logs(tmp_path / "logs", "theirs")

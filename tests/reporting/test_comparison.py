@@ -34,6 +34,7 @@ def compare(*arguments):
         (result(time=5), [], 0, "faster"),
         (result(time=20, timer={"method": "graph"}), [], 0, "another timer"),
         (result(), ["--min-ratio", "2.5"], 1, "FAIL: below 2.5x"),
+        (result(), ["--min-ratio", "nan"], 2, "not a number"),
         (result(**WRONG), [], 1, "FAIL: wrong: got &lt;3&gt; \\| 4"),
         (result(status="not run"), [], 1, "FAIL: not run"),
         (result("other"), [], 1, "FAIL: vanished"),
@@ -58,11 +59,28 @@ def test_only_like_platforms_are_compared(tmp_path):
     assert outcome.exit_code == 0 and "not compared: Other" in outcome.output
 
 
-def test_a_damaged_new_record_fails_the_gate(tmp_path):
+@pytest.mark.parametrize("side", "ab")
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (
+            lambda folder: (folder / "s/last/other.nvidia.json").write_text("{"),
+            "other.nvidia.json is not valid JSON",
+        ),
+        (lambda folder: (folder / "s/manifest.json").unlink(), "manifest.json is missing"),
+        (
+            lambda folder: logs(
+                folder, result(time_us={"candidate": 0, "baseline": 1}), platform=GPU | {"device": "X"}
+            ),
+            "not a positive number",
+        ),
+    ],
+)
+def test_damage_on_either_side_fails_the_gate(side, damage, message, tmp_path):
     base, new = logs(tmp_path / "a", result()), logs(tmp_path / "b", result())
-    (tmp_path / "b/s/last/other.nvidia.json").write_text("{")
+    damage(tmp_path / side)
     outcome = compare(base, new)
-    assert outcome.exit_code == 1 and "other.nvidia.json is not valid JSON" in outcome.output
+    assert outcome.exit_code == 1 and message in outcome.output
 
 
 def test_a_git_revision_stands_for_its_logs(tmp_path, monkeypatch):

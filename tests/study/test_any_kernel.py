@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import triton
 import triton.language as tl
 
 import workbench as wb
@@ -120,3 +121,40 @@ def test_an_iteration_that_calls_its_reference_is_flagged(function, flagged, dev
 
 def test_our_own_operators_are_not_taken_for_torchs():
     assert operations(wb.ops.lcm, [torch.tensor([4]), torch.tensor([6])]) == set()
+
+
+TWO = 2.0
+
+
+@triton.jit
+def product(a, b, c, DOUBLED: tl.constexpr):
+    i = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    result = tl.dot(tl.load(a + i), tl.load(b + i))
+    if DOUBLED:
+        result = result * TWO / 2
+    tl.store(c + i, result)
+
+
+@pytest.mark.parametrize(("doubled", "wanted"), [(False, "passed"), (True, "failed")])
+def test_a_bfloat16_dot_passes_unless_a_gpu_could_not_compile_it(doubled, wanted, device, tmp_path):
+    def launch(a, b):
+        product[(1,)](a, b, c := torch.empty_like(a), doubled)
+        return c
+
+    def build(device):
+        return [torch.randn(32, 32, device=device).bfloat16() for _ in range(2)]
+
+    assert status(torch.matmul, launch, build, device, tmp_path) == wanted
+
+
+def test_the_table_says_where_a_case_was_shrunk_and_an_interruption_keeps_checked_cases(tmp_path):
+    def interrupted(x):
+        if len(x) == 77:
+            raise KeyboardInterrupt
+        return 0 - x
+
+    study = wb.Study("s", torch.neg, [wb.Case("int32", 1 << 20)], device="cpu", logs=tmp_path)
+    assert study.try_out(interrupted)["checked at"].iloc[-1] == "16384"
+    with pytest.raises(KeyboardInterrupt):
+        study.iterate("x", interrupted, cases=[wb.Case("int32", size) for size in (50, 77)])
+    assert study.results().case.tolist() == ["int32 hard inputs", "int32 50 full"]

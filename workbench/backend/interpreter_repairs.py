@@ -41,6 +41,10 @@ def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return TensorHandle(fused.multiply_add(a.data, b.data, c.data), c.dtype.scalar)
 
 
+def _dot(original: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda builder, *operands: original(builder, *map(_widened, operands))
+
+
 def _cast(original: Callable[..., Any]) -> Callable[..., Any]:
     """Its own bfloat16 casts truncate and lose subnormals."""
 
@@ -84,6 +88,7 @@ REPAIRS = [
         (InterpreterBuilder, name, _cast(getattr(InterpreterBuilder, name)))
         for name in ("cast_impl", "create_fp_to_fp")
     ),
+    (InterpreterBuilder, "create_dot", _dot(InterpreterBuilder.create_dot)),
     (InterpreterBuilder, "get_bf16", lambda _, value: _narrowed(np.array([value]))),
     # Its own fails for unsigned types, and with it `~x`.
     (

@@ -4,13 +4,14 @@ import ast
 import copy
 import hashlib
 import inspect
+import sys
 import sysconfig
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -116,6 +117,9 @@ class _Collector:
         if isinstance(value, FunctionType) and not _is_library(value):
             self._collect(value)
             return value.__name__.strip("<>")
+        if (settings := _own_attributes(value)) and id(value) not in self._seen:
+            self._seen[id(value)] = value
+            return f"{getattr(value, '__name__', type(value).__name__)}{self.describe(settings)}"
         if hasattr(value, "__name__"):
             return f"{getattr(value, '__module__', None) or ''}.{value.__name__}"
         kind = type(value)
@@ -148,8 +152,21 @@ class _Collector:
             described = self.describe(value)
             if not callable(getattr(value, "value", value)):
                 self.add(f"# {name} = {textwrap.shorten(described, 300)}", f"{name} = {described}")
-            elif isinstance(value, partial):
+            elif isinstance(value, partial) or _own_attributes(value):
                 self.add(f"# {name} = {described}", described)
+
+
+def _own_attributes(value: Any) -> dict[str, Any]:
+    """The public attributes of a user's class, or of a plain object that only holds settings."""
+    kind = value if isinstance(value, type) else type(value)
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    foreign = kind.__module__.partition(".")[0] in (*_LIBRARIES, "workbench", *sys.stdlib_module_names)
+    if kind is not SimpleNamespace and (foreign or "site-packages" in file):
+        return {}
+    if kind is not value and (callable(value) or is_dataclass(value)):  # each has a description of its own
+        return {}
+    every = {**vars(kind), **getattr(value, "__dict__", {})}
+    return {name: each for name, each in every.items() if not name.startswith("_")}
 
 
 def _normalised(tree: ast.AST) -> str:

@@ -72,8 +72,8 @@ def execute(
                 if bad_input
                 else f"cell {error.exec_count} failed: {error.ename}: {error.evalue}"
             )
-        except (DeadKernelError, RuntimeError) as error:  # the second if it dies while it starts
-            stopped = killed[0] if killed else f"the Python kernel died ({error})"
+        except (DeadKernelError, RuntimeError):  # the second if it dies while it starts
+            stopped = killed[0] if killed else "the Python kernel died"
     return Run(
         output.read_bytes() if output.exists() else b"", journal.read(journal_path), stopped, bad_input
     )

@@ -130,7 +130,8 @@ def _load(path: Path) -> Any:
         _check(yaml.compose(data, yaml.BaseLoader))
         return yaml.load(data, yaml.BaseLoader)
     except yaml.YAMLError as error:
-        raise BadInput(f"it is not valid YAML: {' '.join(str(error).split())[:300]}") from None
+        cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
+        raise BadInput(f"it is not valid YAML: {cause[:300]}") from None
 
 
 def _check(root: yaml.Node | None) -> None:

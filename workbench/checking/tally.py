@@ -99,7 +99,7 @@ def _example(
 ) -> tuple[float, str]:
     positions = failing.flatten().nonzero().flatten()
     size, at, given = math.inf, positions[0], f"element {int(positions[0])}"
-    with suppress(RuntimeError):  # not elementwise, so no inputs belong to one element alone
+    with suppress(RuntimeError, ValueError):  # not elementwise, so no inputs are one element's
         sizes = magnitude(picked(answers.inputs, got.shape, positions))
         size, at = float(sizes.min()), positions[sizes.argmin()]
         given = ", ".join(map(_show, picked(answers.inputs, got.shape, at)))

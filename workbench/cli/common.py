@@ -1,9 +1,11 @@
 """The options and the handling of errors that commands share."""
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -19,6 +21,15 @@ def bad_input_exits() -> Iterator[None]:
     except (ValueError, OSError) as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(2)
+
+
+class Number(click.FloatRange):
+    """click's own range lets NaN through, which then passes every comparison with it."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
 
 
 def is_default(option: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from workbench.cli.common import DEVICE, LOGS, bad_input_exits
+from workbench.cli.common import DEVICE, LOGS, Number, bad_input_exits
 from workbench.errors import BadInput
 
 _MOST_FAULTS = 10
@@ -62,7 +62,7 @@ def _study(purpose: str, location: str, given: dict[str, Any]) -> tuple[Any, Any
     help="Keep ncu's report.",
 )
 @click.option(
-    "--timeout", type=click.FloatRange(0, min_open=True), default=120, show_default=True, help="In seconds."
+    "--timeout", type=Number(0, 1e6, min_open=True), default=120, show_default=True, help="In seconds."
 )
 def profile(location: str, keep: Path | None, timeout: float, **given: Any) -> None:
     """Run Nsight Compute on a kernel and on torch's, and say what limits each."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from workbench import examples
-from workbench.cli.common import FOLDER, LOGS, bad_input_exits, is_default
+from workbench.cli.common import FOLDER, LOGS, Number, bad_input_exits, is_default
 from workbench.errors import BadInput
 
 
@@ -34,11 +34,11 @@ def report(studies: tuple[str, ...], logs: Path, format: str, out: Path | None, 
 @click.argument("base")
 @click.argument("new")
 @click.option("--study", "studies", multiple=True, metavar="NAME", help="By default every study.")
-@click.option("--min-ratio", type=click.FloatRange(0, 1e6), help="Fail on any ratio below this.")
+@click.option("--min-ratio", type=Number(0, 1e6), help="Fail on any ratio below this.")
 @click.option(
     "--noise",
-    type=click.FloatRange(0, 1),
-    default=0.02,
+    type=Number(0, 1),
+    default=0.03,
     show_default=True,
     help="A slowdown to allow besides the intervals.",
 )
@@ -75,8 +75,8 @@ def import_timings(file: Path, study: str | None, own: bool, credit: str | None,
     if own and credit:
         raise click.UsageError("--credit is for others' figures, and --own for yours")
     with bad_input_exits():
-        store = Store(logs, study or file.stem)
+        store = Store(logs, file.stem if study is None else study)
         timings = importing.add(store, file, None if own else credit or file.name)
     platforms = ", ".join(dict.fromkeys(each.platform for each in timings))
     origin = "your own" if own else "published"
-    click.echo(f"Logged {len(timings)} timings as {origin} in {store.folder}: {platforms}")
+    click.echo(f"Logged as {origin} in {store.folder}. Rows: {len(timings)}. Platforms: {platforms}.")

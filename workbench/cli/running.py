@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from workbench import examples
-from workbench.cli.common import LOGS, bad_input_exits, is_default
+from workbench.cli.common import LOGS, Number, bad_input_exits, is_default
 from workbench.errors import BadInput
 
 if TYPE_CHECKING:
@@ -25,9 +25,7 @@ _MOST_PROBLEMS = 20
     "-p", "pairs", type=(str, str), multiple=True, metavar="NAME VALUE", help="A notebook parameter."
 )
 @click.option("--resume", is_flag=True, help="Measure only what is missing or stale.")
-@click.option(
-    "--timeout", type=click.FloatRange(0, 1e6, min_open=True), metavar="SECONDS", help="For each job."
-)
+@click.option("--timeout", type=Number(0, 1e6, min_open=True), metavar="SECONDS", help="For each job.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
 @LOGS
 def run(
@@ -65,10 +63,13 @@ def run(
 
 
 def _shown(outcome: "Outcome") -> "Outcome":
-    for problem in outcome.problems[:_MOST_PROBLEMS]:
-        click.echo(f"  {problem}", err=True)
-    verdict = f"Problems: {len(outcome.problems)}" if outcome.problems else "Passed"
+    verdict = "Failed" if outcome.problems else "Passed"
     logged = ", ".join(map(os.path.relpath, outcome.folders)) or "none"
     executed = os.path.relpath(outcome.executed) if outcome.executed else "none"
     click.echo(f"{verdict}: {outcome.title}. Logs: {logged}. Notebook: {executed}")
+    problems = [f"  {each}" for each in outcome.problems]
+    if more := problems[_MOST_PROBLEMS:]:
+        problems[_MOST_PROBLEMS:] = [f"  and {len(more)} more"]
+    if problems:
+        click.echo("\n".join(problems), err=True)
     return outcome

@@ -35,6 +35,8 @@ def read_noting_problems(logs: str | Path, study: str) -> tuple[pd.DataFrame, li
     store, problems = Store(logs, study), []
     entries = {each["name"]: (order, each) for order, each in enumerate(store.manifest()["iterations"])}
     rows: list[dict[str, Any]] = []
+    if problem := store.lost_manifest():
+        problems.append(problem)
     for path in store.record_paths():
         try:
             record = read_record(path)
@@ -65,6 +67,10 @@ def _row(record: dict[str, Any], result: dict[str, Any], order: int, entry: dict
     case, times, host = result["case"], result.get("time_us", {}), result.get("host_us", {})
     low, high = result.get("interval", (None, None))
     source_hash = result.get("source_hash")
+    if "ratio" in result:
+        timed = [times["candidate"], times["baseline"]] if result["origin"] == MEASURED else []
+        if not all(0 < each < np.inf for each in (result["ratio"], *timed, *times.values())):
+            raise ValueError("a time or a ratio is not a positive number")
     figures = (
         result.get("ratio"),
         low,

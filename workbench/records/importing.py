@@ -16,8 +16,16 @@ from workbench.records.timings_file import Timing
 def add(store: Store, path: str | Path, credit: str | None) -> list[Timing]:
     """Without a credit they are the user's own. A row that names no iteration is for the study's last."""
     timings = timings_file.read(path)
+    if problem := store.lost_manifest():
+        raise BadInput(problem)
     entries = store.manifest()["iterations"]
-    iterations = _spellings([*(each["name"] for each in entries), *(each.iteration for each in timings)])
+    names = [each["name"] for each in entries]
+    new = {loosely(each.iteration) for each in timings} - {"", *map(loosely, names)}
+    if (
+        new and credit is None and any(each["source_hashes"] for each in entries)
+    ):  # it would become the result
+        raise BadInput(f"{store.study} has no iteration {min(new)!r}; it has {', '.join(names)}")
+    iterations = _spellings([*names, *(each.iteration for each in timings)])
     operators = _spellings(name for each in entries for name in each["source_hashes"])
     last = entries[-1]["name"] if entries else IMPORTED
     timings = [

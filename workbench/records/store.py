@@ -31,6 +31,12 @@ class Store:
                 raise BadInput(f"{self.manifest_path} has a damaged iteration; restore it from git")
         return manifest
 
+    def lost_manifest(self) -> str | None:
+        if self.manifest_path.exists() or not self.record_paths():
+            return None
+        lost = "so the order of the iterations and what is stale are unknown"
+        return f"{self.manifest_path} is missing, {lost}; restore it from git or run the study"
+
     def declare(
         self,
         name: str,
@@ -123,7 +129,9 @@ class Store:
 
 def studies_in(logs: str | Path) -> list[str]:
     names = []
-    for path in Path(logs).glob("*/manifest.json"):
+    folders = {each.parent for each in Path(logs).glob("*/manifest.json")}
+    folders |= {each.parents[1] for each in Path(logs).glob("*/*/*.*.json")}
+    for path in (each / "manifest.json" for each in folders):
         try:
             names.append(format.loads(path, study=str)["study"])
         except (BadInput, OSError):  # it is named when its study is opened

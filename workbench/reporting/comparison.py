@@ -45,8 +45,9 @@ def compare(
     platforms = set(before.platform) & set(after.platform)
     if not platforms:
         had = ["; ".join(sorted(set(each.platform))) or "no results" for each in (before, after)]
+        hint = next(iter(problems + old_problems), "a log folder is the one above the studies' own")
         raise BadInput(
-            f"there is no platform to compare on: the base has {had[0]}, and the new logs {had[1]}"
+            f"no platform is on both sides (the base has {had[0]}, and the new has {had[1]}); {hint}"
         )
     both = after.merge(
         before[before.platform.isin(platforms)], "outer", _KEYS, suffixes=("", "_before"), sort=True
@@ -54,7 +55,7 @@ def compare(
     judged = [(*_judge(row, min_ratio, noise), row) for row in both.itertuples()]
     judged = [each for each in judged if each[0] or not each[2].check_only]
     judged.sort(key=lambda each: (not each[0], each[1] == "same"))
-    failures = sum(each[0] for each in judged) + len(problems)
+    failures = sum(each[0] for each in judged) + len(problems) + len(old_problems)
     lines = [f"**{'Failed' if failures else 'Passed'}.** Cases: {len(judged)}. Problems: {failures}."]
     lines += [f"Not read: {markdown.text(each)}" for each in (*problems, *old_problems)[:10]]
     if alone := sorted((set(before.platform) | set(after.platform)) - platforms):

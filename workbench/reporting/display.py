@@ -46,4 +46,5 @@ def _cell(column: str, value: object) -> str:
         if tint
         else f"white-space:{'pre-wrap' if len(str(value)) > _ONE_LINE else 'nowrap'}"
     )
-    return f'<td style="text-align:left;{style}">{"" if value is None else escape(str(value))}</td>'
+    text = "" if value is None or value is pd.NA else escape(str(value))
+    return f'<td style="text-align:left;{style}">{text}</td>'

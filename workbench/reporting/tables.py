@@ -74,14 +74,23 @@ def summary(frame: pd.DataFrame, by: Sequence[str] = ("platform", "operator")) -
     )
 
 
+def _shrunk(result: dict[str, Any]) -> str | None:
+    """The shape at which the interpreter ran a case that is named for another."""
+    shape = "x".join(map(str, result["case"].get("shape", ())))
+    on_cpu = result["environment"].get("device") == "CPU"
+    return shape if on_cpu and shape and shape not in result["case"]["name"].split() else None
+
+
 def just_run(results: Sequence[dict[str, Any]], several_operators: bool) -> pd.DataFrame:
     """What a notebook shows after an iteration. Columns with nothing to say are left out."""
     rows = [
         {
             "operator": result["operator"] if several_operators else None,
             "case": result["case"]["name"],
+            "checked at": _shrunk(result),
             "status": result["status"],
             "ulp": worst_error(result, "candidate"),
+            "torch_ulp": worst_error(result, "baseline") or None,
             "ratio": result.get("ratio"),
             **dict(zip(("low", "high"), result.get("interval", (None, None)), strict=True)),
             "verdict": result.get("verdict"),

@@ -38,6 +38,8 @@ _MOST_TRIES = 2000
 
 def parameters(function: Callable[..., Any]) -> list[str]:
     """The names of those without a default. torch keeps a stand-in with a signature for each builtin."""
+    if function is torch.where:  # its stand-in has the rare form with one argument
+        return ["condition", "input", "other"]
     with suppress(ValueError, TypeError):
         stand_in = torch.overrides.get_testing_overrides().get(function, function)
         every = inspect.signature(stand_in).parameters.values()
@@ -54,6 +56,8 @@ def find(function: Callable[..., Any], name: str, dtypes: list[torch.dtype]) -> 
     typed = (each for each in _candidates(parameters(function)) if any(map(_has_dtype, each)))
     for codes in islice(typed, _MOST_TRIES):
         for dtype in dtypes:
+            if "sigmoid" in "".join(codes) and not dtype.is_floating_point:  # that argument would be a float
+                continue
             if (first := _results(function, codes, dtype, seed=0)) is not None:
                 if exact.input_fault(first, _results(function, codes, dtype, seed=1) or first):
                     raise BadInput(f"{name} gives random results, so no kernel can be checked against it")

@@ -82,7 +82,11 @@ class Bench:
                 results.append(result)
                 done += 1
         finally:  # a fault, or a check that needs no timing, is finished too
-            results += [result for result, trial in checked[done:] if not trial or result["status"] != PASSED]
+            results += [
+                result
+                for result, trial in checked[done:]
+                if not (trial and on_gpu) or result["status"] != PASSED
+            ]
 
     def verdicts(
         self, attempt: Attempt, earlier: Mapping[str, Result]

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from traceback import walk_tb
 from typing import Any
 from unittest.mock import patch
 
@@ -120,6 +121,17 @@ def compile_call(
     if not elements:
         raise BadInput("an empty tensor has no instructions for each element; give one with a size")
     return [(names.get(i, each.kernel.name), each, elements) for i, each in enumerate(launches)]
+
+
+def require_compiling(function: Callable[..., Any], inputs: Sequence[Any], chip: Chip) -> None:
+    """Raise what the compiler would on a GPU. The interpreter accepts much that it does not."""
+    try:
+        compile_call(function, inputs, chip)
+    except Exception as error:
+        frames = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)]
+        # Any other error only means that the function cannot run on meta tensors.
+        if any(each.startswith(("triton.compiler", "triton.backends")) for each in frames):
+            raise
 
 
 def summaries(calls: Sequence[tuple[Callable[..., Any], Sequence[Any]]], chip: Chip) -> list[dict[str, Any]]:

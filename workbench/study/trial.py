@@ -12,14 +12,14 @@ import torch
 
 from workbench.backend import environment
 from workbench.backend.device import chip_of
+from workbench.backend.source import source_of
 from workbench.backend.torch_compat import compiled_afresh, uncompiled
 from workbench.checking import answers, borrowing, exact, sums, ulp
 from workbench.checking.answers import Answers, Tensors
 from workbench.checking.tally import Tally
-from workbench.kernels.elementwise import Elementwise
 from workbench.profiling import floor, statistics, timing
 from workbench.records.format import PASSED, WRONG
-from workbench.study import failure
+from workbench.study import failure, inspection
 from workbench.study.operator import Operator, Tolerance
 
 _ORACLE_BATCH = 2048
@@ -64,9 +64,9 @@ class Trial:
         if not self.out:
             outs.clear()  # freed, so the allocator offers the poisoned memory to the candidate
         got = _results(partial(failure.call, self.function, self.device), *inputs, **_out_keyword(outs))
-        if on_cpu and isinstance(self.function, Elementwise):
+        if on_cpu and source_of(self.function).kernels:
             with failure.blamed():
-                self.function.launch_for(chip_of(self.device), tuple(inputs), {})
+                inspection.require_compiling(self.function, inputs, chip_of(self.device))
 
         if fault := exact.form_fault(got, own):
             return fault
@@ -101,7 +101,8 @@ class Trial:
         oracle = self.operator.oracle_for(own[0].dtype)
         if oracle is None:
             wanted = answers.from_reference(partial(_results, self.operator.reference), inputs, own)
-            yield Answers(self.build(), wanted, own), got
+            # Only an elementwise result has inputs of its own to name.
+            yield Answers(self.build() if self.swept or self.operator.domain else [], wanted, own), got
             return
         for positions in self._to_judge(got, own):
             given, ours, theirs = (

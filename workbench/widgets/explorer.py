@@ -81,6 +81,8 @@ class Explorer(View):
     def _open(self) -> None:
         frame, controls = self._frame(), self.controls
         names, platforms = list(frame.iteration.unique()) or [""], sorted(frame.platform.unique())
+        if frame.ratio.isna().all():
+            controls["metric"].value = "ulp"
         controls["platforms"].options = platforms
         controls["platforms"].value = platforms
         for control, default in ((controls["compare"], names[-2:][0]), (controls["with"], names[-1])):

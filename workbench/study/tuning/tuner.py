@@ -3,13 +3,11 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, partial
 from statistics import geometric_mean, median
 from typing import Any
 
 from workbench.backend.device import chip_of
-from workbench.errors import BadInput
 from workbench.profiling import statistics
 from workbench.profiling.compilers import LIMIT_S, Compilers
 from workbench.profiling.sampling import Sampler
@@ -17,7 +15,7 @@ from workbench.profiling.search import Point, Search, race, ranked
 from workbench.records.format import FAILED, NOT_RUN, PASSED
 from workbench.study import failure
 from workbench.study.bench import Attempt, Bench, Function
-from workbench.study.inspection import compile_call, form_of
+from workbench.study.inspection import compile_call, form_of, require_compiling
 from workbench.study.progress import progress
 from workbench.study.tuning.referee import Referee
 from workbench.study.tuning.space import Axes, with_settings
@@ -77,8 +75,7 @@ class Tuner:
 
     def _compile_error(self, function: Function) -> str:
         try:
-            with suppress(BadInput, NotImplementedError, RuntimeError):  # it cannot run on meta tensors
-                compile_call(function, self._referee.trials[0].build(), chip_of(self._bench.device))
+            require_compiling(function, self._referee.trials[0].build(), chip_of(self._bench.device))
         except Exception as error:
             return failure.explain(error)
         return ""
