@@ -14,6 +14,7 @@ import workbench as wb
 from tests.support import ROOT, python
 from workbench.batch import local
 from workbench.batch.job import Job
+from workbench.records.store import Store
 
 PARAMETERS = 'device = "auto"\nlogs = "logs"\ncase = "a"\nsignals = ""'
 LOG = """
@@ -165,6 +166,7 @@ for n in itertools.count():
 @pytest.mark.filterwarnings("error")
 def test_kills_during_writes_tear_nothing_and_lose_nothing_acknowledged(tmp_path):
     (tmp_path / "beside.py").write_text(BESIDE)
+    Store(tmp_path / "logs", "mine").add_iteration("x")
     acknowledged = set()
     for turn in range(4):
         variables = os.environ | {"PYTHONPATH": f"{ROOT}:{os.environ.get('PYTHONPATH', '')}"}

@@ -51,6 +51,7 @@ def logged(folder, call, over_floor, host_us=20):
     rates = {"memory": 3e12, "fma": 3e13, "integer": 1.5e13}
     profile = {"candidate": call, "baseline": CALLS[1], "ceilings": rates}
     facts = {"bytes": {"read": 1 << 27, "written": 1 << 27}, "host_us": {"candidate": host_us, "baseline": 5}}
+    Store(folder, "s").add_iteration("x")
     Store(folder, "s").write("x", GPU, [result(time=5 * over_floor, profile=profile, **facts)], {})
     return profiles.table(wb.read_logs(folder, "s")).set_index("iteration").loc["x"]
 

@@ -39,6 +39,9 @@ def test_different_names_get_different_plain_folders(names):
     assert all(set(folder) <= set("abcdefghijklmnopqrstuvwxyz0123456789_-") and folder for folder in folders)
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*manifest.json is missing")  # most write records alone
+
+
 def test_concurrent_writers_lose_nothing(store, tmp_path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda i: Store(tmp_path, "s").write("x", GPU, [result(f"c{i}")], {}), range(24)))

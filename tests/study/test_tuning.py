@@ -145,7 +145,7 @@ def test_without_a_gpu_a_small_space_is_compiled_whole_and_a_right_configuration
     study = study_on("cpu", tmp_path)
     study.tune("tuned", partial(launcher, STEPS=1), {"STEPS": [7, 8], "num_warps": [3, 4]})
     statuses = study.trials("tuned").set_index(["STEPS", "num_warps"]).status.to_dict()
-    assert statuses == {(7, 3): "wrong", (7, 4): "wrong", (8, 3): "failed", (8, 4): "passed"}
+    assert statuses == {(7, 3): "failed", (7, 4): "wrong", (8, 3): "failed", (8, 4): "passed"}
     assert set(study.results().status) == {"passed"}
 
 

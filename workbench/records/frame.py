@@ -67,7 +67,7 @@ def _row(record: dict[str, Any], result: dict[str, Any], order: int, entry: dict
     case, times, host = result["case"], result.get("time_us", {}), result.get("host_us", {})
     low, high = result.get("interval", (None, None))
     source_hash = result.get("source_hash")
-    if "ratio" in result:
+    if result.get("ratio") is not None:
         timed = [times["candidate"], times["baseline"]] if result["origin"] == MEASURED else []
         if not all(0 < each < np.inf for each in (result["ratio"], *timed, *times.values())):
             raise ValueError("a time or a ratio is not a positive number")
