@@ -64,7 +64,7 @@ def logged(folder, call, over_floor, host_us=20):
         (3, 8.69, "float64 pipe", "Do in float32"),
         (4, 13.1, "integer pipe", "multiply-adds"),
         (5, 3.4, "latency", "Loads are scalar (2 B a thread)"),
-        (8, 5.08, "latency", "Occupancy is low (6%), so launch more programs than 64"),
+        (11, 1.76, "latency", "Occupancy is low (12%), so launch more programs than 256"),
         (9, 16.68, "memory", "uncoalesced (6% of each sector"),
         (10, 11.22, "memory", "Registers spill (2631 MB)"),
         (12, 2.97, "memory", "2.8 times the bytes needed, so fuse its 3 launches"),
