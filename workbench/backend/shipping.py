@@ -11,9 +11,11 @@ from types import CodeType
 from typing import Any
 
 import cloudpickle
+import torch
 from triton.runtime.jit import JITCallable, JITFunction
 
 from workbench.backend.source import Configured
+from workbench.backend.torch_compat import is_compiled
 
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 
@@ -56,7 +58,7 @@ class _Pickler(cloudpickle.Pickler):
             kind: Any = type(value)
             options = _JIT_OPTIONS if isinstance(value, JITFunction) else ()
             return partial(kind, **{name: getattr(value, name) for name in options}), (value.fn,)
-        if callable(value) and hasattr(value, "_torchdynamo_orig_callable"):
+        if callable(value) and is_compiled(value):
             return _compiled, (
                 value._torchdynamo_orig_callable,
                 getattr(value, "get_compiler_config", dict)(),
@@ -70,6 +72,4 @@ def _importable(value: Any) -> bool:
 
 
 def _compiled(function: Callable[..., Any], options: dict[str, Any] | None) -> Any:
-    import torch
-
     return torch.compile(function, options=options)

@@ -16,7 +16,7 @@ from typing import Any
 from workbench.batch import worker
 from workbench.batch.job import Job, Outcome, Run, conclude
 from workbench.errors import BadInput
-from workbench.records import journal
+from workbench.records import journal, revisions
 from workbench.records.store import Store
 
 _TRIES = 3
@@ -163,9 +163,7 @@ def _parcel(job: Job, logs: Path) -> worker.Parcel:
         files[f"logs/{path.relative_to(logs).as_posix()}"] = path.read_bytes()
     commit = os.environ.get("WORKBENCH_COMMIT", "")
     with suppress(OSError, subprocess.CalledProcessError):
-        commit = subprocess.run(
-            ["git", "rev-parse", "HEAD"], capture_output=True, text=True, check=True
-        ).stdout.strip()
+        commit = revisions.git("rev-parse", "HEAD").decode().strip()
     return worker.Parcel(job, {"WORKBENCH_COMMIT": commit, journal.COMMAND: job.command()}, files)
 
 

@@ -18,9 +18,9 @@ def logs_at(place: str, logs: Path) -> Iterator[Path]:
         yield Path(place)
         return
     try:
-        prefix = _git("rev-parse", "--show-toplevel").decode().strip()
+        prefix = git("rev-parse", "--show-toplevel").decode().strip()
         inside = logs.resolve().relative_to(Path(prefix).resolve()).as_posix()
-        archive = _git("-C", prefix, "archive", "--end-of-options", f"{place}:{inside}")
+        archive = git("-C", prefix, "archive", "--end-of-options", f"{place}:{inside}")
     except (OSError, ValueError, subprocess.CalledProcessError):
         raise BadInput(f"{place!r} is neither a folder nor a git revision that has {logs}") from None
     with TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
@@ -37,5 +37,5 @@ def logs_at(place: str, logs: Path) -> Iterator[Path]:
         yield Path(folder)
 
 
-def _git(*arguments: str) -> bytes:
+def git(*arguments: str) -> bytes:
     return subprocess.run(["git", *arguments], capture_output=True, check=True).stdout

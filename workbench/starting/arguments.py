@@ -1,6 +1,5 @@
 """Finding arguments that a torch function takes, as code for a notebook."""
 
-import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,6 +10,7 @@ import torch
 
 from workbench.checking import exact
 from workbench.errors import BadInput
+from workbench.study.operator import required_parameters
 
 # With the names of the parameters that each is tried first for. `n` is the side of a matrix.
 _KINDS = {
@@ -37,18 +37,8 @@ _MOST_TRIES = 2000
 
 
 def parameters(function: Callable[..., Any]) -> list[str]:
-    """The names of those without a default. torch keeps a stand-in with a signature for each builtin."""
-    if function is torch.where:  # its stand-in has the rare form with one argument
-        return ["condition", "input", "other"]
-    with suppress(ValueError, TypeError):
-        stand_in = torch.overrides.get_testing_overrides().get(function, function)
-        every = inspect.signature(stand_in).parameters.values()
-        return [
-            p.name
-            for p in every
-            if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-        ]
-    return []
+    # The stand-in for `where` has its rare form, with one argument.
+    return ["condition", "input", "other"] if function is torch.where else required_parameters(function)
 
 
 def find(function: Callable[..., Any], name: str, dtypes: list[torch.dtype]) -> tuple[list[str], torch.dtype]:

@@ -73,8 +73,10 @@ class Bench:
         on_gpu, done = self.device.type == "cuda", 0
         try:
             checked.extend(self.verdicts(attempt, earlier))
-            for result, trial in [each for each in checked if each[1] and each[0]["status"] == PASSED][:1]:
-                result |= {"calls_reference": True} if trial and trial.calls_reference() else {}
+            for result, trial in checked:
+                if trial and result["status"] == PASSED:  # one case is enough to tell
+                    result |= {"calls_reference": True} if trial.calls_reference() else {}
+                    break
             sound = all(result["status"] != WRONG for result, _ in checked)
             for result, trial in progress(checked, f"timing {attempt.operator.name}"):
                 if trial and on_gpu and sound and result["status"] == PASSED:

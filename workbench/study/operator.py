@@ -78,16 +78,19 @@ class Operator:
     def input_count(self) -> int:
         if self.inputs is not None:
             return self.inputs
-        # torch's builtins have no signature, but torch keeps a stand-in with one for each.
-        function = torch.overrides.get_testing_overrides().get(self.reference, self.reference)
-        try:
-            parameters = list(inspect.signature(function).parameters.values())
-        except ValueError:
-            parameters = []
-        positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-        if count := sum(p.default is p.empty for p in positional):
+        if count := len(required_parameters(self.reference)):
             return count
         raise BadInput(f"cannot tell how many inputs {self.name!r} takes; pass Operator(..., inputs=N)")
+
+
+def required_parameters(function: Callable[..., Any]) -> list[str]:
+    """The positional ones. torch's builtins have no signature, but each has a stand-in with one."""
+    try:
+        every = inspect.signature(torch.overrides.get_testing_overrides().get(function, function)).parameters
+    except ValueError:
+        return []
+    positional = [p for p in every.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [p.name for p in positional if p.default is p.empty]
 
 
 def as_operator(reference: Callable[..., Any] | Operator, name: str = "the reference") -> Operator:
