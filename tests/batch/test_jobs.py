@@ -8,12 +8,12 @@ import time
 from contextlib import suppress
 
 import nbformat
-import pytest
 
 import workbench as wb
 from tests.support import ROOT, python
 from workbench.batch import local
 from workbench.batch.job import Job
+from workbench.records.frame import read_noting_problems
 from workbench.records.store import Store
 
 PARAMETERS = 'device = "auto"\nlogs = "logs"\ncase = "a"\nsignals = ""'
@@ -163,7 +163,6 @@ for n in itertools.count():
 """
 
 
-@pytest.mark.filterwarnings("error")
 def test_kills_during_writes_tear_nothing_and_lose_nothing_acknowledged(tmp_path):
     (tmp_path / "beside.py").write_text(BESIDE)
     Store(tmp_path / "logs", "mine").add_iteration("x")
@@ -186,4 +185,5 @@ def test_kills_during_writes_tear_nothing_and_lose_nothing_acknowledged(tmp_path
                 time.sleep(0.003 * turn)
                 writer.kill()
                 acknowledged |= set(writer.stdout.read().splitlines())
-        assert acknowledged <= set(cases_in(tmp_path))
+        rows, problems = read_noting_problems(tmp_path / "logs", "mine")
+        assert problems == [] and acknowledged <= set(rows.case)
