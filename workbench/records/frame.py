@@ -16,8 +16,8 @@ _FIGURES = ["ratio", "low", "high", "time_us", "torch_us", "floor_us", "host_us"
 _FIGURES += ["over_compiled", "gb_per_s", "tflops"]
 _ERRORS = ["ulp", "torch_ulp"]
 _FLAGS = ["check_only", "stale", "host_bound", "throttled", "looser", "calls_torch"]
-_DETAILS = ["accuracy", "assembly", "profile", "tuning", "bytes", "environment"]
-_COLUMNS = ["order", *_TEXT.split(), *_FIGURES, *_ERRORS, *_FLAGS, *_DETAILS, "source"]
+DETAILS = ["accuracy", "assembly", "profile", "tuning", "bytes", "environment"]
+_COLUMNS = ["order", *_TEXT.split(), *_FIGURES, *_ERRORS, *_FLAGS, *DETAILS, "source"]
 
 
 def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
@@ -94,7 +94,7 @@ def _row(record: dict[str, Any], result: dict[str, Any], order: int, entry: dict
         },
         "ulp": worst_error(result, "candidate"),
         "torch_ulp": worst_error(result, "baseline"),
-        **{key: dict(result.get(key, {})) for key in _DETAILS},
+        **{key: dict(result.get(key, {})) for key in DETAILS},
         "calls_torch": result.get("calls_reference", False),
         "looser": result.get("looser", False),
         "check_only": case.get("check_only", False),

@@ -4,7 +4,7 @@ import base64
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -19,8 +19,8 @@ from workbench.records.store import Store, studies_in, write_atomically
 from workbench.reporting import heat_maps, markdown, overview, plots, roofline, sections, sizes, tables, tidy
 
 COMMENT_LIMIT = 65536  # GitHub's, in characters
-# From the most to the least: each leaves out one more part, which is then in the full report.
-_DETAILS = ("cases", "sources", "iterations", "tables", "nothing")
+# The parts that a long report leaves to the full one, in the order in which it gives them up.
+_DETAILS = ("cases", "sources", "iterations", "tables")
 
 
 @dataclass
@@ -29,7 +29,6 @@ class _Study:
     frame: pd.DataFrame
     unreadable: list[str]
 
-    @cached_property
     def pictures(self) -> dict[str, tuple[str, bytes]]:
         """By title, the file's name and content."""
         stem = self.store.folder.name
@@ -38,7 +37,6 @@ class _Study:
             for name, title, draw in _figures(self.frame)
         }
 
-    @cached_property
     def parts(self) -> dict[str, Any]:
         return sections.of_study(self.frame, self.store.manifest()) | {"unreadable": self.unreadable}
 
@@ -85,7 +83,7 @@ def _markdown(loaded: Sequence[_Study], full: Path, link_base: str) -> str:
         full.unlink(missing_ok=True)
         return text
     write_atomically(full, text)
-    for start in range(1, len(_DETAILS)):
+    for start in range(1, len(_DETAILS) + 1):
         if len(text := render(_DETAILS[start:], link(full.name))) <= COMMENT_LIMIT:
             return text
     return f"This report is too long for a comment. [The full report]({link(full.name)}) has it all.\n"
@@ -105,7 +103,7 @@ def _renderer(
     loaded: Sequence[_Study], place: Callable[[str, bytes], str]
 ) -> Callable[[Sequence[str], str], str]:
     studies = [
-        each.parts | {"images": {title: place(*file) for title, file in each.pictures.items()}}
+        each.parts() | {"images": {title: place(*file) for title, file in each.pictures().items()}}
         for each in loaded
     ]
     template = _templates().get_template("report.md.j2")

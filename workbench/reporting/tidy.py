@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-_NESTED = ["accuracy", "assembly", "profile", "tuning", "bytes", "environment", "source"]
+from workbench.records.frame import DETAILS
+
 _FACTS = ("torch", "triton", "driver", "commit", "date")
 
 
@@ -16,7 +17,7 @@ def as_csv(frames: Mapping[str, pd.DataFrame]) -> str:
         ]
         for name in _FACTS
     }
-    frame = frame.drop(columns=_NESTED).assign(**facts)
+    frame = frame.drop(columns=[*DETAILS, "source"]).assign(**facts)
     for column in frame.select_dtypes(exclude=["number", "bool"]):
         # A spreadsheet would run such a cell as a formula. The apostrophe is its own mark for text.
         frame[column] = frame[column].astype(str).str.replace(r"^(?=\s*[-=+@]|[\t\r])", "'", regex=True)

@@ -56,7 +56,7 @@ class Logbook:
                 )
         problems = self._problems(results)
         journal.note(iteration=name, problems=problems)
-        for problem in problems[:_MOST_PROBLEMS]:  # in full, since the table cuts a long reason short
+        for problem in problems[:_MOST_PROBLEMS]:  # in full, since a printed table cuts a long reason short
             print(f"{name}: {problem}", file=sys.stderr)
         return results
 

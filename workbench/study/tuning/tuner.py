@@ -128,9 +128,8 @@ class Tuner:
         status, detail = outcome
         self._outcomes[point] = status, detail if status == PASSED else detail[:_MOST_REASON]
         self._log.add(self._settings(point), self._outcomes[point])
-        failure.require_working(
-            self._bench.device
-        )  # after logging, so that a resumed search goes round a crash
+        # After logging, so that a resumed search goes round a crash.
+        failure.require_working(self._bench.device)
 
     def _confirmed(self, winner: Point, own_passed: bool) -> dict[str, Any]:
         """The samples that chose the winner flatter it, so its gain comes from new ones."""
