@@ -1,8 +1,8 @@
 """One function on all its cases: check everything, and time it only if nothing was wrong."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -14,8 +14,9 @@ import torch
 import workbench
 from workbench.backend import environment
 from workbench.backend.device import platform_of
+from workbench.backend.live import forget_old_code
 from workbench.backend.source import Source, source_of
-from workbench.backend.torch_compat import is_compiled
+from workbench.backend.torch_compat import compiling_every_shape, is_compiled
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
 from workbench.kernels.elementwise.promotion import dtype_name
@@ -52,6 +53,13 @@ class Attempt:
     def as_run(self, result: Result) -> Function:
         """The function with the settings that this result was measured with."""
         return self.vary(self.function, result.get("settings", {})) if self.vary else self.function
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Within it, calls use the code as it now stands, compiled for each shape."""
+        forget_old_code(self.source)
+        with compiling_every_shape():
+            yield
 
 
 @dataclass(frozen=True)
@@ -96,9 +104,10 @@ class Bench:
         """The checker's for each dtype, and then each case's, with its trial if that is still to be timed."""
         cases = [(case, self.dtype_of(attempt.operator, case)) for case in self.sized(attempt.cases)]
         checks = [(None, dtype) for dtype in dict.fromkeys(dtype for _, dtype in cases) if dtype]
-        facts = self.facts()
-        for case, dtype in progress([*checks, *cases], f"checking {attempt.operator.name}"):
-            head = self.head(attempt, case, dtype, facts)
+        work = [*checks, *cases]
+        for (case, dtype), head in zip(
+            progress(work, f"checking {attempt.operator.name}"), self.heads(attempt, work), strict=True
+        ):
             if self.holds(old := earlier.get(head["case"]["name"], {}), head):
                 yield old, None
             elif case:
@@ -117,31 +126,25 @@ class Bench:
             "date": datetime.now(UTC).isoformat(timespec="seconds"),
         }
 
-    def head(self, attempt: Attempt, case: Case | None, dtype: Any, facts: dict[str, Any]) -> Result:
-        """What a result says before anything has run. With no case it is the checker's."""
-        name = dtype_name(dtype) if dtype else ""
-        hard_inputs = {"name": f"{name} hard inputs", "dtype": name, "check_only": True}
-        winners = in_use(attempt.source, self.device)[platform_stem(asdict(platform_of(self.device)))].get(
-            name
-        )
-        setup = (
-            attempt.operator,
-            attempt.ulps,
-            self.exhaustive,
-            self.other_layouts,
-            case and case.build,
-            bool(attempt.vary),
-        )
-        return {
-            "case": case.as_data() if case else hard_inputs,
-            "operator": attempt.operator.name,
-            "origin": MEASURED,
-            "source_hash": attempt.source.hash,
-            "setup_hash": source_of(setup).hash,
-            **({"winners": winners} if winners else {}),
-            **({} if attempt.ulps is None else {"looser": True}),
-            "environment": facts,
-        }
+    def heads(self, attempt: Attempt, work: Iterable[tuple[Case | None, Any]]) -> Iterator[Result]:
+        """What the result for each case and dtype says before anything has run. No case is the checker."""
+        winners = in_use(attempt.source, self.device)[platform_stem(asdict(platform_of(self.device)))]
+        setup, facts = (attempt.operator, attempt.ulps, self.exhaustive, self.other_layouts), self.facts()
+        plain = source_of((*setup, None, bool(attempt.vary)))
+        for case, dtype in work:
+            name = dtype_name(dtype) if dtype else ""
+            hard_inputs = {"name": f"{name} hard inputs", "dtype": name, "check_only": True}
+            own = source_of((*setup, case.build, bool(attempt.vary))) if case and case.build else plain
+            yield {
+                "case": case.as_data() if case else hard_inputs,
+                "operator": attempt.operator.name,
+                "origin": MEASURED,
+                "source_hash": attempt.source.hash,
+                "setup_hash": own.hash,
+                **({"winners": winners[name]} if name in winners else {}),
+                **({} if attempt.ulps is None else {"looser": True}),
+                "environment": facts,
+            }
 
     def holds(self, old: Result, head: Result) -> bool:
         """Whether a logged result is a pass of the same code on the same work, measured in the same way."""
@@ -173,7 +176,8 @@ class Bench:
         elementwise = dtype and sample_result(operator, dtype, self.device) is not None
         known = swept(operator, dtype, self.device) if elementwise else None
         build = self.builder(operator, case)
-        return Trial(operator, attempt.function, build, case.out, self.device, attempt.ulps, known)
+        kernels = bool(attempt.source.kernels)
+        return Trial(operator, attempt.function, build, case.out, self.device, attempt.ulps, known, kernels)
 
     def dtype_of(self, operator: Operator, case: Case) -> torch.dtype | None:
         return case.dtype or self._built_dtype(operator, case)
@@ -207,7 +211,10 @@ class Bench:
         if not operator.hard_inputs:
             return {}
         build = partial(_moved, operator.hard_inputs(dtype), self.device)
-        return Trial(operator, function, build, False, self.device, ulps, judge_all=True).check()
+        kernels = bool(attempt.source.kernels)
+        return Trial(
+            operator, function, build, False, self.device, ulps, None, kernels, judge_all=True
+        ).check()
 
 
 def _moved(tensors: Sequence[torch.Tensor], device: torch.device) -> list[torch.Tensor]:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 
 from workbench.backend.device import chip_of, platform_of
-from workbench.backend.live import forget_old_code
-from workbench.backend.torch_compat import compiling_every_shape
 from workbench.records import journal
 from workbench.records.format import FAILED, PASSED, WRONG
 from workbench.records.store import Store
@@ -43,8 +41,7 @@ class Logbook:
             earlier = [{} if again else self.logged(name, each) for each in attempts]
             try:
                 for attempt, old in zip(attempts, earlier, strict=True):
-                    forget_old_code(attempt.source)
-                    with compiling_every_shape():
+                    with attempt.running():
                         measure(attempt, old, results)
                 self._add_assembly(attempts, results)
             finally:  # an interruption keeps what had finished

@@ -34,9 +34,9 @@ def add(
     for name in names:
         for attempt in log.attempts.get(name, ()):
             logged, operator = log.logged(name, attempt), attempt.operator
-            for case in attempt.cases:
+            heads = bench.heads(attempt, [(case, bench.dtype_of(operator, case)) for case in attempt.cases])
+            for case, head in zip(attempt.cases, heads, strict=True):
                 result = logged.get(case.name, {})
-                head = bench.head(attempt, case, bench.dtype_of(operator, case), facts)
                 if (cases is None or case.name in cases) and bench.holds(result, head):
                     timed += 1
                     if again or keep or "profile" not in result:

@@ -11,7 +11,6 @@ import pandas as pd
 import torch
 
 from workbench.backend.device import platform_of, resolve
-from workbench.backend.live import forget_old_code
 from workbench.backend.source import source_of
 from workbench.errors import BadInput
 from workbench.profiling import ncu
@@ -93,8 +92,8 @@ class Study:
         """What `iterate` would return, with nothing logged."""
         results: list[dict[str, Any]] = []
         for attempt in self._attempts(function, None, ulps):
-            forget_old_code(attempt.source)
-            self._bench.run(attempt, {}, results)
+            with attempt.running():
+                self._bench.run(attempt, {}, results)
         return tables.just_run(results, several_operators=len(self.operators) > 1)
 
     def tune(

@@ -12,7 +12,6 @@ import torch
 
 from workbench.backend import environment
 from workbench.backend.device import chip_of
-from workbench.backend.source import source_of
 from workbench.backend.torch_compat import compiled_afresh, uncompiled
 from workbench.checking import answers, borrowing, exact, sums, ulp
 from workbench.checking.answers import Answers, Tensors
@@ -38,6 +37,7 @@ class Trial:
     ulps: Tolerance = None
     swept: Answers | None = None
     """The checker's inputs, if the operator is elementwise. The reference's errors on them count too."""
+    has_kernels: bool = True
     judge_all: bool = False
 
     def check(self) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class Trial:
         if not self.out:
             outs.clear()  # freed, so the allocator offers the poisoned memory to the candidate
         got = _results(partial(failure.call, self.function, self.device), *inputs, **_out_keyword(outs))
-        if on_cpu and source_of(self.function).kernels:
+        if on_cpu and self.has_kernels:
             with failure.blamed():
                 inspection.require_compiling(self.function, inputs, chip_of(self.device))
 

@@ -56,8 +56,7 @@ class Tunings:
             self._keep(own, dtype, tuning)
 
     def _heads(self, attempt: Attempt, dtype: Any) -> list[Result]:
-        facts = self._bench.facts()
-        return [self._bench.head(attempt, case, dtype, facts) for case in self._bench.sized(attempt.cases)]
+        return list(self._bench.heads(attempt, [(case, dtype) for case in self._bench.sized(attempt.cases)]))
 
     def _logged(self, attempt: Attempt, dtype: Any, earlier: Mapping[str, Result]) -> dict[str, Any] | None:
         tuning = earlier.get(attempt.cases[0].name, {}).get("tuning", {})
