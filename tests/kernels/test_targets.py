@@ -107,6 +107,13 @@ def test_a_loop_over_the_block_compiles_in_every_walk(layout):
     assert "redux.sync" in lcm.compile_for("sm_90", *pair(layout, dtype=torch.int32)).asm["ptx"]
 
 
+@pytest.mark.parametrize("block", [16, 256])
+@pytest.mark.parametrize("width", [48, 4096])
+def test_packed_assembly_compiles_on_a_broadcast_column_with_any_block(block, width):
+    column, rows = empty(4096, 1, dtype=torch.int8), empty(4096, width, dtype=torch.int8)
+    assert "prmt" in lcm.configure(wb.Launch(block)).compile_for("sm_90", column, rows).asm["ptx"]
+
+
 def test_new_sizes_share_a_few_binaries():
     sizes = [2, 15, 16, 17, 48, 1000, 1024, 4097, 65536, 10**6 + 1]
     assert len({copysign.compile_for("sm_90", empty(n), empty(n)).hash for n in [1, *sizes]}) == 2

@@ -112,7 +112,7 @@ class Planner:
             return None
         warps, block = self._size(4 * self._vector())
         # With one vector a thread across the tile, a broadcast row is loaded where it is used.
-        columns = min(self.warp_size * warps * self._vector(), block)
+        columns = min(self.warp_size * warps * self._vector(), block // self._fewest_rows())
         factors = (self._lanes(vectorised), 1)
         return self._tiles(1, warps, block // columns, columns, vectorised, factors, least_fill=0.8)
 
@@ -142,7 +142,8 @@ class Planner:
         inner, *outer = self.dimensions
         warps, block = self._size(lanes if lanes > 1 else 4)
         counts = [cdiv(inner.size + (lanes - 1) * ragged, lanes), *(each.size for each in outer)]
-        rows = self._enlarged(block // lanes, prod(counts), max(INTERPRETER_BLOCK // lanes, 1))
+        rows = max(block // lanes, self._fewest_rows())
+        rows = self._enlarged(rows, prod(counts), max(INTERPRETER_BLOCK // lanes, 1))
         sizes = (Multiple(inner.size), Multiple(prod(counts)))
         arguments = (sizes, tuple(map(divisor, counts[:-1])), self._strides(self.dimensions, vectorised))
         return Walk(
@@ -199,6 +200,10 @@ class Planner:
         """Elements in a vector of the widest operand that is more than one value."""
         varying = map(any, self._strides_by_operand())
         return VECTOR_BYTES // max(each.itemsize for each in compress(self.memory, varying))
+
+    def _fewest_rows(self) -> int:
+        """Triton moves math ahead of a broadcast, where packed assembly still needs a whole 32-bit word."""
+        return max(4 // min(each.itemsize for each in self.memory), 1)
 
     def _size(self, per_thread: int, warps: int = 4) -> tuple[int, int]:
         warps = self.launch.warps or warps
