@@ -47,6 +47,17 @@ def test_values_on_each_side_of_a_floats_reach(name, dtype, device):
         assert_exact(name, torch.cat([a, -a, b, a]), torch.cat([b, b, a, a.flip(0)]))
 
 
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_huge_values_beside_small_ones_and_zeros(name, dtype, device):
+    """Integer steps leave these small enough for float16, while a pair with a zero stays huge."""
+    huge = random_bits(dtype, 4096, device=device)
+    for top in (2, 128, 256, 700, 4096):
+        small = torch.randint(-top, top, huge.shape, device=device).to(dtype)
+        small[::7] = 0
+        assert_exact(name, torch.cat([huge, small, huge]), torch.cat([small, huge, huge - small]))
+
+
 @pytest.mark.parametrize("fused", [False, True])
 def test_seven_float16_steps_are_needed_and_enough(fused):
     """The interpreter's fma rounds twice and a GPU's once, so the bound is derived here for both."""

@@ -98,7 +98,7 @@ def real_gcd(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def by_size(a: tl.tensor, b: tl.tensor, IN_FLOATS: tl.constexpr, IN_INTEGERS: tl.constexpr) -> tl.tensor:
-    """`IN_FLOATS(x, y, b)` on the narrowest float that holds the whole block, or else `IN_INTEGERS(a, b)`."""
+    """`IN_FLOATS(x, y, b)` on the narrowest float that holds the block, or `IN_INTEGERS(a, b, gcd)`."""
     if a.dtype.primitive_bitwidth == 8:
         result = IN_FLOATS(to_real(a, tl.float16), to_real(b, tl.float16), b)
     else:
@@ -115,7 +115,7 @@ def by_size(a: tl.tensor, b: tl.tensor, IN_FLOATS: tl.constexpr, IN_INTEGERS: tl
         elif largest < 2.0**20:  # a reciprocal within 2^-22 then gives a quotient within a quarter
             result = IN_FLOATS(_rescaled(x, ONE, tl.float32), _rescaled(y, ONE, tl.float32), b)
         else:
-            result = IN_INTEGERS(a, b)
+            result = IN_INTEGERS(a, b, _wide_gcd(a, b, largest))
     return result
 
 
@@ -136,12 +136,11 @@ def _width(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def wide_gcd(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Plus or minus the gcd of int32 or int64 values. Integer steps shrink them until a float holds them."""
+def _wide_gcd(a: tl.tensor, b: tl.tensor, width: tl.tensor) -> tl.tensor:
+    """Plus or minus the gcd of int32 or int64 values up to `width`. Integer steps shrink them for a float."""
     REAL: tl.constexpr = tl.float64 if a.dtype == tl.int64 and has_fast_float64() else tl.float32
     x, y = a.to(tl.float32), b.to(tl.float32)
     # `rounder` allows quotients up to 2^(m-1), and the rough reciprocal may add 5.2%.
-    width = _width(x, y)
     while width > 0.9 * 2.0 ** (REAL.fp_mantissa_width - 1):
         for step in tl.static_range(5 if a.dtype == tl.int64 else 4):
             # Accurate steps dispose of huge quotients, and rough ones spare the special-function unit.
@@ -154,9 +153,15 @@ def wide_gcd(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     if width > 0:
         # A pair with a zero is finished, and its gcd may be too large for the float.
         finished = (x == 0) | (y == 0)
-        a, b = tl.where(finished, 0, a), tl.where(finished, 0, b)
-        rest = real_gcd(to_real(a, REAL), to_real(b, REAL))
-        gcd = tl.where(finished, gcd, to_integer(rest).to(a.dtype))
+        if width < 1 / unit(tl.float16):
+            x, y = tl.where(finished, 0, x), tl.where(finished, 0, y)
+            rest = to_integer(real_gcd(_rescaled(x, 1.0, tl.float16), _rescaled(y, 1.0, tl.float16))).to(
+                a.dtype
+            )
+        else:
+            a, b = tl.where(finished, 0, a), tl.where(finished, 0, b)
+            rest = to_integer(real_gcd(to_real(a, REAL), to_real(b, REAL))).to(a.dtype)
+        gcd = tl.where(finished, gcd, rest)
     return gcd
 
 

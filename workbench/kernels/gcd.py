@@ -24,8 +24,8 @@ def _in_floats(x: tl.tensor, y: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _in_integers(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return tl.abs(euclid.wide_gcd(a, b))
+def _in_integers(a: tl.tensor, b: tl.tensor, gcd: tl.tensor) -> tl.tensor:
+    return tl.abs(gcd)
 
 
 @elementwise(dtypes=INTEGERS, launch=LAUNCH, tuned=True)

@@ -29,8 +29,8 @@ def _in_floats(x: tl.tensor, y: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _in_integers(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return tl.abs(euclid.wide_quotient(a, euclid.wide_gcd(a, b)) * b)
+def _in_integers(a: tl.tensor, b: tl.tensor, gcd: tl.tensor) -> tl.tensor:
+    return tl.abs(euclid.wide_quotient(a, gcd) * b)
 
 
 @elementwise(dtypes=INTEGERS, launch=LAUNCH, tuned=True)
