@@ -1,12 +1,16 @@
 import ast
+import pickle
 import runpy
 from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
 import pytest
+import torch
 
+from workbench.backend import shipping
 from workbench.backend.source import _normalised, source_of
+from workbench.backend.torch_compat import compile_options
 
 KERNEL = '''
 import torch, triton, triton.language as tl, workbench as wb
@@ -102,3 +106,14 @@ def test_a_constant_that_a_class_or_an_object_holds_counts(holder):
     assert source_of(scaled).hash == before
     settings.SCALE = 3
     assert source_of(scaled).hash != before
+
+
+def test_torch_compiles_options_count_and_travel():
+    def hashes(**options):
+        compiled = torch.compile(lambda x: -x, **options)
+        assert compile_options(pickle.loads(shipping.dumps(compiled))) == compile_options(compiled)
+        return source_of(compiled).hash, source_of(lambda x: compiled(x)).hash
+
+    plain, tuned = hashes(), hashes(mode="max-autotune")
+    assert plain == hashes(backend="eager") and tuned == hashes(mode="max-autotune")
+    assert len({*plain, *tuned, *hashes(options={"epilogue_fusion": False})}) == 6

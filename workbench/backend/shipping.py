@@ -5,7 +5,6 @@ import linecache
 import marshal
 import pickle
 import sys
-from collections.abc import Callable
 from functools import partial
 from types import CodeType
 from typing import Any
@@ -15,7 +14,7 @@ import torch
 from triton.runtime.jit import JITCallable, JITFunction
 
 from workbench.backend.source import Configured
-from workbench.backend.torch_compat import is_compiled
+from workbench.backend.torch_compat import compile_options, is_compiled
 
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 
@@ -59,17 +58,10 @@ class _Pickler(cloudpickle.Pickler):
             options = _JIT_OPTIONS if isinstance(value, JITFunction) else ()
             return partial(kind, **{name: getattr(value, name) for name in options}), (value.fn,)
         if callable(value) and is_compiled(value):
-            return _compiled, (
-                value._torchdynamo_orig_callable,
-                getattr(value, "get_compiler_config", dict)(),
-            )
+            return partial(torch.compile, options=compile_options(value)), (value._torchdynamo_orig_callable,)
         return super().reducer_override(value)
 
 
 def _importable(value: Any) -> bool:
     module = sys.modules.get(value.__module__) if value.__module__ != "__main__" else None
     return module is not None and getattr(module, value.__qualname__, None) is value
-
-
-def _compiled(function: Callable[..., Any], options: dict[str, Any] | None) -> Any:
-    return torch.compile(function, options=options)

@@ -17,6 +17,8 @@ from typing import Any
 import torch
 import triton.language as tl
 
+from workbench.backend.torch_compat import compile_options
+
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
 _QUOTES, _HIDDEN_QUOTES = "'\"", "\N{PRIME}\N{DOUBLE PRIME}"
 # Recorded by version, not by source.
@@ -111,7 +113,8 @@ class _Collector:
         if type(value).__module__.startswith("ninetoothed") and hasattr(value, "_launch"):
             return self.describe(value._launch)  # the Triton that it generated
         if callable(value) and hasattr(value, "__wrapped__"):
-            return self.describe(value.__wrapped__)
+            options = compile_options(value)
+            return self.describe(value.__wrapped__) + (self.describe(options) if options else "")
         if inspect.ismethod(value):
             return f"{self.describe(value.__func__)}[{self.describe(value.__self__)}]"
         if isinstance(value, FunctionType) and not _is_library(value):
@@ -152,7 +155,7 @@ class _Collector:
             described = self.describe(value)
             if not callable(getattr(value, "value", value)):
                 self.add(f"# {name} = {textwrap.shorten(described, 300)}", f"{name} = {described}")
-            elif isinstance(value, partial) or _own_attributes(value):
+            elif isinstance(value, partial) or compile_options(value) or _own_attributes(value):
                 self.add(f"# {name} = {described}", described)
 
 

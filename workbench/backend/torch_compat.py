@@ -71,6 +71,13 @@ def is_compiled(function: Any) -> bool:
     return hasattr(function, "_torchdynamo_orig_callable")
 
 
+def compile_options(function: Any) -> dict[str, Any]:
+    """The settings that torch.compile's `mode` and `options` changed. Any other callable has none."""
+    given: Any = getattr(function, "get_compiler_config", dict)() if is_compiled(function) else None
+    usual = torch._inductor.config.get_config_copy() if given else {}
+    return {name: value for name, value in sorted((given or {}).items()) if value != usual.get(name)}
+
+
 def compiling_every_shape() -> AbstractContextManager[Any]:
     """Left alone, torch.compile turns to slower kernels for any size, and after eight shapes to eager."""
     if "torch._dynamo" not in sys.modules:
