@@ -8,6 +8,7 @@ import torch
 
 import workbench as wb
 from tests.support import FLOATS, INTEGERS
+from workbench.backend.device import Platform, chip_named
 from workbench.kernels.copysign import copysign
 from workbench.kernels.division import div, fast_div
 from workbench.kernels.exponentials import exp
@@ -19,6 +20,7 @@ from workbench.kernels.nextafter import nextafter
 from workbench.kernels.rad2deg import rad2deg
 from workbench.kernels.remquo import remquo
 from workbench.kernels.rounded_division import floor_div
+from workbench.study.inspection import compile_call
 
 KERNELS = [
     *product([lcm, gcd], INTEGERS),
@@ -125,6 +127,13 @@ def test_new_sizes_share_a_few_binaries():
 def test_launch_settings_can_differ_by_target():
     tuned = rad2deg.configure(launch={"gfx942": wb.Launch(warps=2), None: wb.Launch(warps=8)})
     assert [tuned.compile_for(each, empty(4096)).metadata.num_warps for each in ("gfx942", "sm_90")] == [2, 8]
+
+
+@pytest.mark.parametrize(("model", "loads"), [("NVIDIA H100", 4), ("NVIDIA H200", 1)])
+def test_a_lone_16_bit_input_has_its_devices_loads_in_flight(model, loads):
+    chip = chip_named("sm_90")._replace(platform=Platform(model, "nvidia"))
+    [(_, launch, _)] = compile_call(rad2deg, [empty(1 << 20)], chip)
+    assert launch.kernel.asm["ptx"].count("ld.global.v4") == loads
 
 
 def test_16_bit_floor_division_compiles_with_its_small_blocks():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from triton import cdiv, next_power_of_2
 
+from workbench.backend.device import Platform
 from workbench.kernels.elementwise import walks
 from workbench.kernels.elementwise.layout import Dimension
 from workbench.kernels.elementwise.settings import Launch
@@ -64,7 +65,7 @@ class Planner:
     inputs: int
     launch: Launch
     warp_size: int
-    interpreted: bool
+    platform: Platform
 
     def walk(self) -> Walk:
         inner, *outer = self.dimensions
@@ -82,15 +83,19 @@ class Planner:
 
     def _flat(self, vectorised: Vectorised) -> Walk:
         count, lanes = self.dimensions[0].size, self._lanes(vectorised)
-        # A lone input needs more of its loads in flight to keep the memory busy.
-        in_flight = 1 if sum(vectorised[: self.inputs]) > 1 else 4 if self._vector() >= 8 else 2
-        warps, block = self._size(self._vector() * in_flight)
+        warps, block = self._size(self._vector() * self._loads_in_flight(vectorised))
         block = self._enlarged(block, count, INTERPRETER_BLOCK)
         ragged = count % lanes != 0
         arguments = (Multiple(count, 1 if ragged else lanes),)
         return Walk(
             walks.flat, cdiv(count, block), warps, 1, block, ragged, vectorised, self.dimensions, arguments
         )
+
+    def _loads_in_flight(self, vectorised: Vectorised) -> int:
+        """A lone input needs more to keep the memory busy, but in 16 bits the H200 is faster with one."""
+        if sum(vectorised[: self.inputs]) > 1 or (self._vector() == 8 and "H200" in self.platform.device):
+            return 1
+        return 4 if self._vector() >= 8 else 2
 
     def _transposing_tiles(self, across: int) -> Walk | None:
         inner, second = self.dimensions[0], self.dimensions[across]
@@ -210,4 +215,4 @@ class Planner:
         return warps, self.launch.block or self.warp_size * warps * per_thread
 
     def _enlarged(self, block: int, needed: int, limit: int) -> int:
-        return min(next_power_of_2(needed), limit) if self.interpreted else block
+        return min(next_power_of_2(needed), limit) if self.platform.profile == "interpreter" else block

@@ -54,9 +54,7 @@ def prepare(
     if dense and (winner := winners.find(definition, platform, result.common)):
         definition = definition.varied(winner)
     launch = settings.choose(definition.launch, platform, result.common)
-    walk = geometry.Planner(
-        dimensions, memory, inputs, launch, warp_size, platform.profile == "interpreter"
-    ).walk()
+    walk = geometry.Planner(dimensions, memory, inputs, launch, warp_size, platform).walk()
 
     slots, described = [], []
     for position, (tensor, computed) in enumerate(
