@@ -24,7 +24,7 @@ def compare(*arguments):
 @pytest.mark.parametrize(
     ("new", "options", "status", "words"),
     [
-        (result(time=10.15), [], 0, "| 10.2 µs, 1.97x | 10.0 µs, 2.00x | \\+1.5% | same |"),
+        (result(time=10.15), [], 0, "| 10.2 µs, 1.97x | 10.0 µs, 2.00x | +1.5% | same |"),
         (result(time=10.5), [], 1, "+5.0% | FAIL: slower"),
         (result(time=10.5), ["--noise", "0.05"], 0, "same"),
         (result(time=10.5, interval=[1.7, 2.1]), [], 0, "same"),
@@ -44,6 +44,17 @@ def compare(*arguments):
 def test_the_gate(new, options, status, words, tmp_path):
     outcome = compare(logs(tmp_path / "a", result()), logs(tmp_path / "b", new), *options)
     assert (outcome.exit_code, words in outcome.output) == (status, True), outcome.output
+
+
+@pytest.mark.parametrize(
+    ("method", "before", "after", "status"),
+    [("do_bench", 10, 10.9, 0), ("do_bench", 10, 11.5, 1), ("do_bench", 40, 42, 1), ("graph", 10, 10.5, 1)],
+)
+def test_only_do_bench_may_shift_by_a_microsecond(method, before, after, status, tmp_path):
+    base, new = (
+        logs(tmp_path / str(each), result(time=each, timer={"method": method})) for each in (before, after)
+    )
+    assert compare(base, new).exit_code == status
 
 
 def test_a_result_that_was_wrong_before_is_no_regression(tmp_path):

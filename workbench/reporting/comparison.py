@@ -29,6 +29,8 @@ _KEPT = [
     "torch",
 ]
 _HEADER = ["Study", "Platform", "Operator", "Case", "Current", "Previous", "Change in time", "Verdict"]
+# Between two runs do_bench's overhead moves by up to this, for one contender and not the other.
+_DO_BENCH_SHIFT_US = 1.0
 _ROOM = 60_000  # of GitHub's 65,536 characters
 
 
@@ -104,6 +106,8 @@ def _judge(row: Any, min_ratio: float | None, noise: float) -> tuple[bool, str]:
     if row.timer != row.timer_before:
         return False, "another timer"
     change = _change(row)
+    if row.timer == "do_bench":
+        noise = max(noise, _DO_BENCH_SHIFT_US / row.time_us_before)
     # The two intervals are independent, so they add as squares. An imported figure has none.
     doubt = noise + np.hypot(
         *np.nan_to_num(np.log([row.high / row.low, row.high_before / row.low_before]) / 2)

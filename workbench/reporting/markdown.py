@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-_PLAIN = re.compile(r"(\d+(\.\d+)?x?|[a-z]+)?")  # most cells, which need nothing
+_PLAIN = re.compile(r"([+-]?\d+(\.\d+)?[x%]?|[a-z]+)?")  # most cells, which need nothing
 
 
 def text(value: object) -> str:
