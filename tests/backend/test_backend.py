@@ -157,8 +157,7 @@ def test_nvml_gives_the_driver_and_clocks():
 
 def test_the_commit_is_recorded_and_changed_logs_do_not_dirty_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("WORKBENCH_COMMIT", "from a copy without git")
-    assert environment.describe(torch.device("cpu"), Path("logs"))["commit"] == "from a copy without git"
+    monkeypatch.delenv("WORKBENCH_COMMIT", raising=False)
     Path("logs").mkdir()
     for name in ("logs/a", "code"):
         Path(name).write_text("1")
@@ -168,3 +167,6 @@ def test_the_commit_is_recorded_and_changed_logs_do_not_dirty_it(tmp_path, monke
         Path(name).write_text("2")
         facts = environment.describe(torch.device("cpu"), Path("logs"))
         assert (len(facts["commit"]), facts["uncommitted_changes"]) == (40, dirty)
+    monkeypatch.setenv("WORKBENCH_COMMIT", "copied")
+    facts = environment.describe(torch.device("cpu"), Path("logs"))
+    assert (facts["commit"], facts["uncommitted_changes"]) == ("copied", None)

@@ -24,6 +24,7 @@ _THROTTLE_REASONS = {
 
 
 def describe(device: torch.device, logs: Path) -> dict[str, Any]:
+    copied_from = os.environ.get("WORKBENCH_COMMIT")  # a copy may lie over another commit's checkout
     return {
         "device": platform_of(device).device,
         "driver": _ask_nvml(device, lambda nvml, _: nvml.nvmlSystemGetDriverVersion()),
@@ -31,8 +32,8 @@ def describe(device: torch.device, logs: Path) -> dict[str, Any]:
         "torch": str(torch.__version__),
         "triton": triton.__version__,
         "runtime": torch.version.cuda or torch.version.hip,
-        "commit": _git("rev-parse", "HEAD") or os.environ.get("WORKBENCH_COMMIT"),
-        "uncommitted_changes": _has_changes(logs),
+        "commit": copied_from or _git("rev-parse", "HEAD"),
+        "uncommitted_changes": None if copied_from else _has_changes(logs),
     }
 
 

@@ -163,7 +163,7 @@ def _parcel(job: Job, logs: Path) -> worker.Parcel:
         files[f"logs/{path.relative_to(logs).as_posix()}"] = path.read_bytes()
     commit = os.environ.get("WORKBENCH_COMMIT", "")
     with suppress(OSError, subprocess.CalledProcessError):
-        commit = revisions.git("rev-parse", "HEAD").decode().strip()
+        commit = commit or revisions.git("rev-parse", "HEAD").decode().strip()
     return worker.Parcel(job, {"WORKBENCH_COMMIT": commit, journal.COMMAND: job.command()}, files)
 
 
