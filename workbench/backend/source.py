@@ -164,7 +164,7 @@ def _own_attributes(value: Any) -> dict[str, Any]:
     kind = value if isinstance(value, type) else type(value)
     file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
     foreign = kind.__module__.partition(".")[0] in (*_LIBRARIES, "workbench", *sys.stdlib_module_names)
-    if kind is not SimpleNamespace and (foreign or "site-packages" in file):
+    if kind is not SimpleNamespace and (foreign or "site-packages" in file or "dist-packages" in file):
         return {}
     if kind is not value and (callable(value) or is_dataclass(value)):  # each has a description of its own
         return {}

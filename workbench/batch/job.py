@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.records import format
-from workbench.records.store import write_atomically
+from workbench.records.store import Store, write_atomically
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,9 @@ def conclude(job: Job, device: str, run: Run, folders: list[Path], logs: Path) -
             f"{job.notebook.stem} has no iteration {unknown[0]!r}; it has {', '.join(declared)}",
             True,
         )
+    if not stopped:  # an iteration whose cell is gone is history, and must not stand for the study
+        for study, name in {each["of"]: each["declared"] for each in run.events if "of" in each}.items():
+            Store(logs, study).put_last(name)
     problems = [
         f"{each['iteration']}: {problem}" for each in run.events for problem in each.get("problems", ())
     ]

@@ -79,6 +79,13 @@ class Store:
                 manifest["iterations"].append({"name": name, "note": "", "source_hashes": {}})
                 write_atomically(self.manifest_path, format.dumps(manifest))
 
+    def put_last(self, name: str) -> None:
+        if self.manifest_path.exists():
+            with self._locked():
+                manifest = self.manifest()
+                manifest["iterations"].sort(key=lambda each: each["name"] == name)
+                write_atomically(self.manifest_path, format.dumps(manifest))
+
     def write(
         self,
         iteration: str,
