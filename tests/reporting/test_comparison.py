@@ -105,3 +105,18 @@ def test_a_git_revision_stands_for_its_logs(tmp_path, monkeypatch):
         0,
         2,
     ]
+
+
+@pytest.mark.parametrize(("before", "status"), [([result()], 1), ([result(**WRONG)], 0), ([], 0)])
+def test_an_earlier_iteration_fails_the_gate_only_by_turning_wrong(before, status, tmp_path):
+    for side, results in (("a", before), ("b", [result(**WRONG)])):
+        Store(tmp_path / side, "s").declare("early", "", {"op": "h1"}, None, None)
+        Store(tmp_path / side, "s").write("early", GPU, results, {})
+    outcome = compare(logs(tmp_path / "a", result()), logs(tmp_path / "b", result()))
+    assert (outcome.exit_code, "FAIL: early is now wrong" in outcome.output) == (status, bool(status))
+
+
+def test_untimed_results_are_not_called_the_same_speed(tmp_path):
+    sides = (logs(tmp_path / each, result(ratio=None, time_us={})) for each in "ab")
+    outcome = compare(*sides, "--min-ratio", "0.9")
+    assert outcome.exit_code == 0 and "Nothing was timed" in outcome.output and "| passed |" in outcome.output

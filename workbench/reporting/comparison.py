@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.errors import BadInput
-from workbench.records.format import FAILED, PASSED, WRONG
+from workbench.records.format import FAILED, PASSED, PUBLISHED, WRONG
 from workbench.records.frame import read_noting_problems
 from workbench.records.store import studies_in
 from workbench.reporting import markdown, tables
@@ -27,6 +27,7 @@ _KEPT = [
     "time_us",
     "timer",
     "torch",
+    "last",
 ]
 _HEADER = ["Study", "Platform", "Operator", "Case", "Current", "Previous", "Change in time", "Verdict"]
 # Between two runs do_bench's overhead moves by up to this, for one contender and not the other.
@@ -43,7 +44,8 @@ def compare(
     base: Path, new: Path, studies: Sequence[str], min_ratio: float | None, noise: float
 ) -> Comparison:
     """Each operator's last iteration on either side, on the platforms that both have."""
-    (before, old_problems), (after, problems) = _last(base, studies), _last(new, studies)
+    (all_before, old_problems), (all_after, problems) = _read(base, studies), _read(new, studies)
+    before, after = (each[each["last"].astype(bool)] for each in (all_before, all_after))
     platforms = set(before.platform) & set(after.platform)
     if not platforms:
         had = ["; ".join(sorted(set(each.platform))) or "no results" for each in (before, after)]
@@ -56,10 +58,16 @@ def compare(
     )
     judged = [(*_judge(row, min_ratio, noise), row) for row in both.itertuples()]
     judged = [each for each in judged if each[0] or not each[2].check_only]
-    judged.sort(key=lambda each: (not each[0], each[1] == "same"))
+    judged += [
+        (True, f"{row.iteration} is now {row.status}: {row.reason[:200]}", row)
+        for row in _broken_earlier(all_before, all_after).itertuples()
+    ]
+    judged.sort(key=lambda each: (not each[0], each[1] in ("same", PASSED)))
     failures = sum(each[0] for each in judged) + len(problems) + len(old_problems)
     lines = [f"**{'Failed' if failures else 'Passed'}.** Cases: {len(judged)}. Problems: {failures}."]
     lines += [f"Not read: {markdown.text(each)}" for each in (*problems, *old_problems)[:10]]
+    if min_ratio is not None and both.ratio.isna().all():
+        lines.append("Nothing was timed, so there was no ratio to hold to the minimum.")
     if alone := sorted((set(before.platform) | set(after.platform)) - platforms):
         lines.append(f"On one side only, and so not compared: {markdown.text('; '.join(alone))}.")
     table = markdown.table(_HEADER, (_cells(*each) for each in judged)).splitlines()
@@ -70,7 +78,7 @@ def compare(
     return Comparison("\n\n".join(lines), not failures)
 
 
-def _last(logs: Path, studies: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+def _read(logs: Path, studies: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
     frames, problems = [pd.DataFrame(columns=[*_KEYS, *_KEPT])], []
     for study in studies_in(logs):
         if not studies or study in studies:
@@ -80,13 +88,17 @@ def _last(logs: Path, studies: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
                 problems.append(str(error))
                 continue
             problems += unreadable
-            last = tables.latest(frame)
-            frames.append(
-                last.assign(study=study, torch=[each.get("torch") for each in last.environment])[
-                    [*_KEYS, *_KEPT]
-                ]
-            )
+            ours = frame[frame.origin != PUBLISHED]
+            last = ours.index.isin(tables.latest(ours).index)
+            versions = [each.get("torch") for each in ours.environment]
+            frames.append(ours.assign(study=study, torch=versions, last=last)[[*_KEYS, *_KEPT]])
     return pd.concat([each for each in frames if len(each)] or frames, ignore_index=True), problems
+
+
+def _broken_earlier(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
+    """Results of iterations before the last, which passed and no longer do."""
+    faulty = after[after.status.isin([WRONG, FAILED]) & ~(after["last"] | after.stale).astype(bool)]
+    return faulty.merge(before[before.status == PASSED], on=[*_KEYS, "iteration"], suffixes=("", "_before"))
 
 
 def _judge(row: Any, min_ratio: float | None, noise: float) -> tuple[bool, str]:
@@ -102,7 +114,7 @@ def _judge(row: Any, min_ratio: float | None, noise: float) -> tuple[bool, str]:
     if min_ratio is not None and row.ratio < min_ratio:
         return True, f"below {min_ratio:g}x"
     if not had or pd.isna(row.ratio_before):
-        return False, "same" if had and pd.isna(row.ratio) else "new"
+        return False, PASSED if had and pd.isna(row.ratio) else "new"
     if row.timer != row.timer_before:
         return False, "another timer"
     change = _change(row)
