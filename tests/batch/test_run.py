@@ -3,8 +3,10 @@ import pytest
 from click.testing import CliRunner
 
 import workbench as wb
+from tests.support import python
 from workbench.batch import notebooks
 from workbench.cli import main
+from workbench.reporting import report
 
 PARAMETERS = (
     'device = "auto"\nlogs = "logs"\nsizes = [8]\nnames = []\nscale = 1.0\nfast = False\niterations = []'
@@ -116,3 +118,12 @@ def test_an_iteration_whose_cell_is_gone_is_no_longer_the_last(notebook, tmp_pat
         run(notebook(code), logs=tmp_path)
         orders.append(wb.read_logs(tmp_path, "mine").iteration.unique().tolist())
     assert orders == [["wrong", "right"], ["wrong", "right"], ["right", "wrong"]]
+
+
+def test_the_report_of_a_script_says_to_run_it_with_python(tmp_path):
+    (tmp_path / "my study.py").write_text(
+        "import torch, workbench as wb\n"
+        "wb.Study('s', torch.neg, [wb.Case('int8', 8)], device='cpu').iterate('x', lambda x: 0 - x)"
+    )
+    python("my study.py", "--token=secret", cwd=tmp_path)
+    assert "python 'my study.py'\nworkbench report s" in report.export(tmp_path / "logs", "s").read_text()

@@ -234,6 +234,8 @@ def test_the_command_names_wrong_configurations(tmp_path):
     done = python(*command.split(), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("wrong: int8, SIGN=1: ") and "not timed" in done.stdout
+    [logged] = {each["command"] for each in wb.read_logs(tmp_path / "logs", "neg-tuning").environment}
+    assert logged == command.removeprefix("-m ")
     again = python(*command.replace("int8", "int16").replace("-1,1", "-1").split(), cwd=tmp_path)
     assert "int16" in again.stdout and "int8" not in again.stdout
 

@@ -2,12 +2,25 @@
 
 import json
 import os
+import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
 VARIABLE = "WORKBENCH_JOURNAL"
 COMMAND = "WORKBENCH_COMMAND"  # the command that would repeat this run
 AGAIN = "WORKBENCH_AGAIN"  # set when a run is to measure unchanged iterations too
+
+
+def command() -> str | None:
+    """What would repeat this process's work. A script's arguments are left out, as they may hold secrets."""
+    if given := os.environ.get(COMMAND):
+        return given
+    main = sys.modules["__main__"]
+    module, file = getattr(getattr(main, "__spec__", None), "name", ""), getattr(main, "__file__", "")
+    if module == "workbench.__main__" or Path(file).name == "workbench":
+        return shlex.join(["workbench", *sys.argv[1:]])
+    return shlex.join(["python", os.path.relpath(file)]) if file.endswith(".py") and not module else None
 
 
 def note(**event: Any) -> None:

@@ -1,6 +1,5 @@
 """One function on all its cases: check everything, and time it only if nothing was wrong."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -122,7 +121,7 @@ class Bench:
             **environment.describe(self.device, self.logs),
             "workbench": workbench.__version__,
             "seed": self.seed,
-            "command": os.environ.get(journal.COMMAND),
+            "command": journal.command(),
             "date": datetime.now(UTC).isoformat(timespec="seconds"),
         }
 
