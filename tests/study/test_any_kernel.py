@@ -158,3 +158,10 @@ def test_the_table_says_where_a_case_was_shrunk_and_an_interruption_keeps_checke
     with pytest.raises(KeyboardInterrupt):
         study.iterate("x", interrupted, cases=[wb.Case("int32", size) for size in (50, 77)])
     assert study.results().case.tolist() == ["int32 hard inputs", "int32 50 full"]
+
+
+@pytest.mark.parametrize("method", ["iterate", "tune"])
+def test_a_reference_that_needs_a_dim_is_bad_input(method, tmp_path):
+    study = wb.Study("s", torch.logsumexp, [wb.Case("float32", (8, 8))], device="cpu", logs=tmp_path)
+    with pytest.raises(ValueError, match="logsumexp does not take this case's arguments"):
+        getattr(study, method)("x", maximum)

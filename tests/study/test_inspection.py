@@ -100,6 +100,8 @@ def test_opcodes(opcode, pipe, access):
         ("{file}:scaled --diff rad2deg", 0, "scaled"),
         ("{file}:in_torch", 2, "launched no Triton kernel"),
         ("{file}:broken", 1, "is not defined"),
+        ("log --shape 1001", 0, "of 4 B"),
+        ("log --shape wide", 2, "a shape is positive whole numbers"),
         ("log --show amdgcn", 2, "it has ttir, ptx, sass"),
         ("log --target h100", 2, "unknown target"),
         ("gcd --dtype float16", 2, "gcd takes only"),

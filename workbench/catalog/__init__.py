@@ -16,7 +16,7 @@ from workbench.checking.mpfr import mpfr_oracle
 from workbench.errors import BadInput
 from workbench.kernels.gcd import INTEGERS
 from workbench.kernels.nextafter import FLOATS
-from workbench.study.case import parse_dtype
+from workbench.study.case import Case, parse_dtype
 from workbench.study.case_table import read_cases
 from workbench.study.loading import load_function
 from workbench.study.operator import AS_REFERENCE, Operator, Tolerance
@@ -116,8 +116,8 @@ def usual_values(operator: Operator, dtype: torch.dtype | str) -> list[str]:
     return list(dict.fromkeys(found[:1] + found[-1:])) or [""]
 
 
-def dense_call(name: str, dtype: str | None) -> tuple[Any, list[torch.Tensor]]:
-    """A built-in operator or FILE.py:NAME, with meta tensors for a large dense call."""
+def dense_call(name: str, dtype: str | None, shape: str) -> tuple[Any, list[torch.Tensor]]:
+    """A built-in operator or FILE.py:NAME, with meta tensors for a dense call."""
     if ":" in name:
         function = load_function(name)
         operator = Operator(name, function, inputs=getattr(function, "input_count", None))
@@ -125,7 +125,9 @@ def dense_call(name: str, dtype: str | None) -> tuple[Any, list[torch.Tensor]]:
         operator, function = load(name)
     chosen = parse_dtype(dtype or usual_dtype(operator))
     operator.require(chosen)
-    return function, [torch.empty(1 << 24, dtype=chosen, device="meta")] * operator.input_count()
+    return function, [
+        torch.empty(Case(chosen, shape).shape, dtype=chosen, device="meta")
+    ] * operator.input_count()
 
 
 def torch_function(name: str) -> Any:

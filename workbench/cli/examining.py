@@ -66,16 +66,19 @@ def check(
 @click.command()
 @click.argument("location", metavar="OP|FILE.py:FUNCTION")
 @click.option("--dtype", metavar="D", help="By default float32, or int32 for an integer operator.")
+@click.option("--shape", default="4096x4096", show_default=True, help="That of every input.")
 @click.option("--target", default="sm_90", show_default=True, help="Such as sm_80 or gfx942.")
 @click.option("--show", type=click.Choice(["ttir", "ptx", "sass", "amdgcn"]), help="A listing to print.")
 @click.option("--diff", "other", metavar="OP|FILE.py:FUNCTION", help="Another function to compare with.")
-def inspect(location: str, dtype: str | None, target: str, show: str | None, other: str | None) -> None:
+def inspect(
+    location: str, dtype: str | None, shape: str, target: str, show: str | None, other: str | None
+) -> None:
     """Registers, spills and instructions by pipe. It needs no GPU."""
     from workbench import catalog
     from workbench.study import failure, inspection
 
     with bad_input_exits():
-        calls = [catalog.dense_call(each, dtype) for each in (location, other) if each]
+        calls = [catalog.dense_call(each, dtype, shape) for each in (location, other) if each]
         try:
             first, *rest = (
                 inspection.inspect(function, *inputs, target=target) for function, inputs in calls

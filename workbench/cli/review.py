@@ -76,7 +76,9 @@ def import_timings(file: Path, study: str | None, own: bool, credit: str | None,
         raise click.UsageError("--credit is for others' figures, and --own for yours")
     with bad_input_exits():
         store = Store(logs, file.stem if study is None else study)
+        is_new = not store.manifest_path.exists()
         timings = importing.add(store, file, None if own else credit or file.name)
     platforms = ", ".join(dict.fromkeys(each.platform for each in timings))
     origin = "your own" if own else "published"
-    click.echo(f"Logged as {origin} in {store.folder}. Rows: {len(timings)}. Platforms: {platforms}.")
+    where = f"{store.folder}{', a new study' * is_new}"
+    click.echo(f"Logged as {origin} in {where}. Rows: {len(timings)}. Platforms: {platforms}.")

@@ -52,7 +52,7 @@ def run(
             outcomes = local.run(local.assign(planned), logs, click.echo)
         for job, _ in planned if is_default("logs") else ():
             if job.notebook.parent.resolve() == examples.NOTEBOOKS.resolve():
-                examples.add_logs(job.notebook.stem, logs)
+                examples.add_logs(job.parameters.get("name", job.notebook.stem), logs)
         finished = [*map(_shown, outcomes)]
     if len(finished) > 1:
         counts = Counter(bool(each.problems) for each in finished)

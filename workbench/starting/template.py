@@ -114,5 +114,6 @@ def _notebook(name: str, reference: str, asked: list[torch.dtype]) -> nbformat.N
 
 def _names(function: Any, count: int) -> str:
     own = [*arguments.parameters(function), *[""] * count][:count]
+    own = ["dim" if each == "names" else each for each in own]  # the stand-ins' word for named dimensions
     unusable = {"", "self", "other", "out", *dir(builtins), *keyword.kwlist}
     return ", ".join(spare if each in unusable else each for each, spare in zip(own, "xyzuvw", strict=False))

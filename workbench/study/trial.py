@@ -16,6 +16,7 @@ from workbench.backend.torch_compat import compiled_afresh, uncompiled
 from workbench.checking import answers, borrowing, exact, sums, ulp
 from workbench.checking.answers import Answers, Tensors
 from workbench.checking.tally import Tally
+from workbench.errors import BadInput
 from workbench.profiling import floor, statistics, timing
 from workbench.records.format import PASSED, WRONG
 from workbench.study import failure, inspection
@@ -59,7 +60,14 @@ class Trial:
         # On the CPU, torch.lcm of the minimum can trap, so with an oracle it only gives the result's form.
         blind = on_cpu and operator.oracle is not None and not any(map(_is_float, theirs))
         stand_ins = [torch.ones_like(x) if blind and isinstance(x, torch.Tensor) else x for x in theirs]
-        own = _results(operator.reference, *stand_ins)
+        try:
+            own = _results(operator.reference, *stand_ins)
+        except TypeError as error:
+            cause = str(error).partition("\n")[0]
+            raise BadInput(
+                f"the reference {operator.name} does not take this case's arguments: {cause}. In a study, "
+                "give it the others as in `lambda x: x.sum(-1)`, or let `workbench new` find them."
+            ) from None
         outs = _poisoned(own)
         if not self.out:
             outs.clear()  # freed, so the allocator offers the poisoned memory to the candidate
