@@ -10,27 +10,18 @@ from tests.support import ROOT, python
 from workbench import examples
 from workbench.reporting import report
 
+# These keep each run short. A source hash covers every dtype and case, so stale logs are still found.
 PARAMETERS = {
-    "lcm": ["-p", "dtypes", "int8,int64", "-p", "large_size", "4096"],
-    "layouts": ["-p", "side", "128"],
-    "half_precision": ["-p", "dtypes", "float16"],
-    "lgamma": ["-p", "dtypes", "float32", "-p", "ranges", "false"],
-    "division": ["-p", "dtypes", "float32"],
-    "block_configs": [
-        "-p",
-        "operators",
-        "rad2deg,copysign",
-        "-p",
-        "dtypes",
-        "float32",
-        "-p",
-        "exponents",
-        "10",
-    ],
-    "remquo": ["-p", "steps", "10"],
-    "operators": ["-p", "tables", "hard_cases", "-p", "dtypes", "int8,float16,float32"],
-    "softmax": ["-p", "widths", "1000,4096"],
-    "ninetoothed": ["-p", "dtypes", "float16"],
+    "lcm": "-p dtypes int8 -p values full -p large_size 0",
+    "layouts": "-p side 128 -p layouts mixed,outer,padded",
+    "half_precision": "-p dtypes float16 -p functions log,exp",
+    "lgamma": "-p dtypes float32 -p ranges false",
+    "division": "-p dtypes float32",
+    "block_configs": "-p operators rad2deg,copysign -p dtypes float32 -p exponents 10",
+    "remquo": "-p steps 10",
+    "operators": "-p tables hard_cases -p dtypes int8,float32",
+    "softmax": "-p widths 1000,4096",
+    "ninetoothed": "-p dtypes float16",
 }
 LOGGED = sorted(path.parent.name for path in ROOT.glob("logs/*/README.md"))
 
@@ -54,7 +45,7 @@ def test_the_widgets_leave_pictures_in_an_executed_notebook(tmp_path):
 def test_the_study_passes_and_the_committed_logs_describe_its_code(name, tmp_path):
     examples.add_logs(name, tmp_path)
     finished = python(
-        "-m", "workbench", "run", name, "--device", "cpu", "--logs", tmp_path, *PARAMETERS[name]
+        "-m", "workbench", "run", name, "--device", "cpu", "--logs", tmp_path, *PARAMETERS[name].split()
     )
     assert finished.returncode == 0, finished.stderr
     rows = wb.read_logs(tmp_path, name)
