@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+import workbench as wb
 from tests.support import GPU, python, result
 from workbench.records.frame import read_logs
 from workbench.records.store import Store
@@ -142,3 +143,15 @@ def test_even_a_vast_note_leaves_a_report_that_fits(logs):
     Store(logs, "s").declare("second", "word " * 20_000, {}, "first", None)
     text = report.export(logs, "s").read_text()
     assert len(text) <= 65536 and "| Test GPU | op |" in text
+
+
+def test_a_legend_of_long_names_stays_inside_its_plot(tmp_path):
+    store, names = Store(tmp_path, "s"), [f"a case with rather a long name {i}" for i in range(6)]
+    for iteration in "ab":
+        store.declare(iteration, "", {"op": "h1"}, None, None)
+        store.write(iteration, GPU, [*map(result, names)], {})
+    figure = overview.ratios(wb.read_logs(tmp_path, "s"))
+    figure.draw_without_rendering()
+    [legend] = figure.legends
+    box = legend.get_window_extent()
+    assert [each.get_text() for each in legend.texts] == names and 0 <= box.x0 < box.x1 <= figure.bbox.width

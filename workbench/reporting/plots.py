@@ -78,10 +78,19 @@ def by_iteration(timed: pd.DataFrame) -> Plot:
             axes.axhline(1, color="0.3", lw=1)
             ratio_scale(axes, "y")
         row[0].set_ylabel(plain(f"{operator}: {RATIO}"))
-    figure.legend(
-        handles=legend, loc="outside lower center", ncols=min(len(legend), 3 + len(platforms)), frameon=False
-    )
+    legend_below(figure, legend, 3 + len(platforms))
     return figure
+
+
+def legend_below(figure: Plot, handles: list[Line2D], most_columns: int, **style: Any) -> None:
+    """With fewer columns where long names would run off the figure."""
+    for columns in range(min(len(handles), most_columns), 0, -1):
+        legend = figure.legend(
+            handles=handles, loc="outside lower center", ncols=columns, frameon=False, **style
+        )
+        if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
+            break
+        legend.remove()
 
 
 def _step_label(rows: pd.DataFrame) -> str:

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from workbench.reporting import profiles, tables
-from workbench.reporting.plots import COLOURS, Plot, notice, plain
+from workbench.reporting.plots import COLOURS, Plot, legend_below, notice, plain
 
 _WARP = 32
 _TERA = 1e12
@@ -55,9 +55,7 @@ def roofline(frame: pd.DataFrame) -> Plot:
     legend.append(Line2D([], [], color="0.3", marker="*", ms=11, ls="", label=profiles.TORCH))
     for name in points[~points.baseline].iteration.unique():
         legend.append(Line2D([], [], ls="", label=plain(f"{numbers[name]}  {name}")))
-    figure.legend(
-        handles=legend, loc="outside lower center", ncols=2 + 2 * len(platforms), frameon=False, fontsize=8
-    )
+    legend_below(figure, legend, 2 + 2 * len(platforms), fontsize=8)
     return figure
 
 
