@@ -114,7 +114,7 @@ def test_a_report_without_logs_exits_2(tmp_path):
 def test_an_iteration_whose_cell_is_gone_is_no_longer_the_last(notebook, tmp_path):
     shorter = STUDY.replace('study.iterate("right", right)', "")
     orders = []
-    for code in (STUDY, shorter + "1 / 0", shorter):
+    for code in (STUDY + 'study.iterate("wrong", lambda x: x)', shorter + "1 / 0", shorter):
         run(notebook(code), logs=tmp_path)
         orders.append(wb.read_logs(tmp_path, "mine").iteration.unique().tolist())
     assert orders == [["wrong", "right"], ["wrong", "right"], ["right", "wrong"]]

@@ -77,7 +77,8 @@ def conclude(job: Job, device: str, run: Run, folders: list[Path], logs: Path) -
             True,
         )
     if not stopped:  # an iteration whose cell is gone is history, and must not stand for the study
-        for study, name in {each["of"]: each["declared"] for each in run.events if "of" in each}.items():
+        in_order = dict.fromkeys((each["of"], each["declared"]) for each in run.events if "of" in each)
+        for study, name in dict(list(in_order)).items():
             Store(logs, study).put_last(name)
     problems = [
         f"{each['iteration']}: {problem}" for each in run.events for problem in each.get("problems", ())

@@ -125,9 +125,8 @@ def dense_call(name: str, dtype: str | None, shape: str) -> tuple[Any, list[torc
         operator, function = load(name)
     chosen = parse_dtype(dtype or usual_dtype(operator))
     operator.require(chosen)
-    return function, [
-        torch.empty(Case(chosen, shape).shape, dtype=chosen, device="meta")
-    ] * operator.input_count()
+    x = torch.empty(Case(chosen, shape).shape, dtype=chosen, device="meta")
+    return function, [x] * operator.input_count()
 
 
 def torch_function(name: str) -> Any:

@@ -67,7 +67,7 @@ class Trial:
             raise BadInput(
                 f"the reference {operator.name} does not take this case's arguments: {cause}. In a study, "
                 "give it the others as in `lambda x: x.sum(-1)`, or let `workbench new` find them."
-            ) from None
+            ) from error
         outs = _poisoned(own)
         if not self.out:
             outs.clear()  # freed, so the allocator offers the poisoned memory to the candidate
