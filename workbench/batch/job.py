@@ -77,11 +77,16 @@ def conclude(job: Job, device: str, run: Run, folders: list[Path], logs: Path) -
             True,
         )
     if not stopped:  # an iteration whose cell is gone is history, and must not stand for the study
-        in_order = dict.fromkeys((each["of"], each["declared"]) for each in run.events if "of" in each)
-        for study, name in dict(list(in_order)).items():
+        for study, name in _last_iterations(run).items():
             Store(logs, study).put_last(name)
     problems = [
         f"{each['iteration']}: {problem}" for each in run.events for problem in each.get("problems", ())
     ]
     problems = [stopped] * bool(stopped) + problems
     return Outcome(job.title(device), executed if run.executed else None, folders, problems, bad_input)
+
+
+def _last_iterations(run: Run) -> dict[str, str]:
+    """By study. An iteration that the notebook runs twice has the place of its first run."""
+    in_order = list(dict.fromkeys((each["of"], each["declared"]) for each in run.events if "of" in each))
+    return dict(in_order)  # each study's later pairs replace its earlier ones

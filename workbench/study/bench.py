@@ -174,9 +174,18 @@ class Bench:
         operator, dtype = attempt.operator, self.dtype_of(attempt.operator, case)
         elementwise = dtype and sample_result(operator, dtype, self.device) is not None
         known = swept(operator, dtype, self.device) if elementwise else None
-        build = self.builder(operator, case)
-        kernels = bool(attempt.source.kernels)
-        return Trial(operator, attempt.function, build, case.out, self.device, attempt.ulps, known, kernels)
+        return self._trial_on(attempt, self.builder(operator, case), out=case.out, swept=known)
+
+    def _trial_on(self, attempt: Attempt, build: Callable[[], Sequence[Any]], **options: Any) -> Trial:
+        return Trial(
+            attempt.operator,
+            attempt.function,
+            build,
+            device=self.device,
+            ulps=attempt.ulps,
+            has_kernels=bool(attempt.source.kernels),
+            **options,
+        )
 
     def dtype_of(self, operator: Operator, case: Case) -> torch.dtype | None:
         return case.dtype or self._built_dtype(operator, case)
@@ -210,10 +219,7 @@ class Bench:
         if not operator.hard_inputs:
             return {}
         build = partial(_moved, operator.hard_inputs(dtype), self.device)
-        kernels = bool(attempt.source.kernels)
-        return Trial(
-            operator, function, build, False, self.device, ulps, None, kernels, judge_all=True
-        ).check()
+        return self._trial_on(attempt, build, out=False, judge_all=True).check()
 
 
 def _moved(tensors: Sequence[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
