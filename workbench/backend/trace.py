@@ -54,11 +54,11 @@ def fingerprint(calls: Iterator[Run], device: torch.device) -> str | None:
     return hashlib.sha256(repr((kernels, seen.calls)).encode()).hexdigest()[:16] if kernels else None
 
 
-def uses_other_streams(run: Run) -> bool:
-    """CUPTI would know for certain, but once started it slows every later launch of the process."""
+def other_streams(run: Run) -> set[int]:
+    """Find the side streams that a call uses. CUPTI would know for certain, but it slows later launches."""
     with _launches() as launches, _TorchCalls() as seen, uncompiled():
         run()
-    return bool({*seen.streams, *(each[-1] for each in launches)} - {torch.cuda.current_stream().cuda_stream})
+    return {*seen.streams, *(each[-1] for each in launches)} - {torch.cuda.current_stream().cuda_stream}
 
 
 def mark(microseconds: float = 0) -> None:

@@ -22,6 +22,7 @@ CLEARING_US = 100  # Clearing the L2 cache takes about this long.
 _CLEARED_BYTES = 1 << 28
 # The host must have queued a whole probe before the GPU starts on it.
 _PROBE_US, _PROBES = 3000, 3
+_HELD_US = 100_000
 
 
 class Step(NamedTuple):
@@ -76,11 +77,12 @@ class Clock:
         """Say how a call's GPU work gets outside the span that its caller's stream sees, if it does."""
         [step] = steps(1)
         step.before()
-        if not always and not trace.uses_other_streams(step.run):
+        if not (sides := trace.other_streams(step.run)) and not always:
             return None
+        overtakes = _overtakes(*steps(1), sides)
         for opening, *work, closing in self._traced([steps(_PROBES)], _PROBE_US)[0]:
             aside = [each for each in work if each.stream != opening.stream]
-            if any(each.end > closing.start for each in aside):
+            if any(overtakes or each.end > closing.start for each in aside):
                 return "it leaves work on a side stream; end with current_stream().wait_stream(side)"
             if any(each.start < opening.end for each in aside):
                 return "its side stream does not wait for the inputs; start it with wait_stream()"
@@ -155,6 +157,24 @@ class Clock:
             activities[first : last + 1] for first, last in zip(markers[::2], markers[1::2], strict=True)
         )
         return [[*islice(calls, size)] for size in sizes]
+
+
+def _overtakes(step: Step, sides: set[int]) -> bool:
+    """Hold up the side streams, and see whether the caller's stream goes on without one that the call uses.
+
+    Unjoined work that is not held up may end before the host returns, and then looks joined.
+    """
+    step.before()
+    torch.cuda.synchronize()
+    released = {each: torch.cuda.Event(enable_timing=True) for each in sides}
+    for side, event in released.items():
+        with torch.cuda.stream(torch.cuda.ExternalStream(side)):
+            trace.mark(_HELD_US)
+            event.record()
+    used, end = trace.other_streams(step.run) if sides else sides, torch.cuda.Event(enable_timing=True)
+    end.record()
+    torch.cuda.synchronize()
+    return any(end.elapsed_time(released[each]) > 0 for each in used & sides)
 
 
 def _captured(stream: torch.cuda.Stream, work: Run) -> Run:
