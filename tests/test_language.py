@@ -52,7 +52,7 @@ def launcher(function, fusion=True, quotient=False):
 
 
 def test_every_operator_is_there():
-    assert set(language.__all__) == set(ops.__all__) - {"override"}
+    assert set(language.__all__) == set(ops.__all__) - {"override", "rms_norm", "cross_entropy"}
 
 
 @pytest.mark.parametrize(("name", "dtype"), OPERATORS, ids=str)

@@ -1,4 +1,4 @@
-"""Drop-in operators. Broadcasting, type promotion, strides and `out=` are as in torch."""
+"""Drop-in operators. The elementwise ones broadcast, promote and take `out=` as torch's do."""
 
 from contextlib import AbstractContextManager, nullcontext
 
@@ -8,16 +8,19 @@ from torch import Tensor
 from workbench import aten
 from workbench.kernels import division, exponentials, logarithms
 from workbench.kernels.copysign import copysign as _copysign
+from workbench.kernels.cross_entropy import loss
 from workbench.kernels.gcd import gcd as _gcd
 from workbench.kernels.lcm import lcm as _lcm
 from workbench.kernels.lgamma.tabled import lgamma as _lgamma
 from workbench.kernels.nextafter import nextafter as _nextafter
 from workbench.kernels.rad2deg import rad2deg as _rad2deg
 from workbench.kernels.remquo import remquo as _remquo
+from workbench.kernels.rms_norm import normalise
 from workbench.kernels.rounded_division import floor_div, trunc_div
 
 __all__ = [
     "copysign",
+    "cross_entropy",
     "div",
     "exp",
     "exp2",
@@ -33,7 +36,34 @@ __all__ = [
     "rad2deg",
     "reciprocal",
     "remquo",
+    "rms_norm",
 ]
+
+
+def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    """`x / sqrt(mean(x²) + eps) * weight` over the last dimension."""
+    return normalise(x, weight, eps)
+
+
+def cross_entropy(
+    logits: Tensor,
+    target: Tensor,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    *,
+    weight: None = None,
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The loss of logits against class indices. A target out of range gives NaN.
+
+    `weight` and `label_smoothing` take only torch's defaults.
+    """
+    # Class weights are the third argument of torch's function.
+    if weight is not None or ignore_index is None or isinstance(ignore_index, Tensor):
+        raise NotImplementedError("cross_entropy takes no class weights; its third argument is ignore_index")
+    if label_smoothing:
+        raise NotImplementedError("cross_entropy takes no label_smoothing")
+    return loss(logits, target, ignore_index, reduction)
 
 
 def lcm(a: Tensor | int, b: Tensor | int, out: Tensor | None = None) -> Tensor:

@@ -29,6 +29,11 @@ class EngineCall(NamedTuple):
     result: Any
 
 
+def is_dry_run() -> bool:
+    """Say whether launches on meta tensors are being compiled, where they would otherwise fail."""
+    return hasattr(JITFunction.run, "dry")
+
+
 def dry_run(call: Callable[[], Any], chip: Chip) -> tuple[Any, list[Compiled | EngineCall]]:
     """Make a call on meta tensors, and return its result with the launches that it would have made."""
     owner, launch = threading.get_ident(), JITFunction.run
@@ -55,6 +60,7 @@ def dry_run(call: Callable[[], Any], chip: Chip) -> tuple[Any, list[Compiled | E
         launches.append(Compiled(kernel, prod(grid(bound) if callable(grid) else grid)))
         return kernel
 
+    vars(run)["dry"] = True
     with LANGUAGE_LOCK, untuned(), patched(JITFunction, "run", run), watching_engine(note):
         return call(), launches
 

@@ -70,7 +70,33 @@ def memory_of(device: torch.device) -> int:
 
 
 def warp_size(device: torch.device) -> int:
-    return 32 if device.type == "cpu" else getattr(torch.cuda.get_device_properties(device), "warp_size", 32)
+    return getattr(_properties(device), "warp_size", 32)
+
+
+def processors(device: torch.device) -> int:
+    """The interpreter has few, so that its programs loop as a GPU's do."""
+    return getattr(_properties(device), "multi_processor_count", 4)
+
+
+def shared_bytes(device: torch.device) -> int:
+    """The most shared memory that one program may have. With no GPU it is Hopper's."""
+    properties = _properties(device)
+    usual = getattr(properties, "shared_memory_per_block", 227 << 10)
+    return getattr(properties, "shared_memory_per_block_optin", usual)
+
+
+@cache
+def overlaps_launches(device: torch.device) -> bool:
+    """From Hopper on, a kernel may start before the one ahead of it has ended, and wait for it inside."""
+    if device.type != "cuda":
+        return False
+    chip = chip_of(device)
+    return profile.PROFILES[chip.platform.profile].ptx and int(chip.target.arch) >= 90
+
+
+@cache
+def _properties(device: torch.device) -> object:
+    return torch.cuda.get_device_properties(device) if device.type == "cuda" else None
 
 
 @contextmanager

@@ -26,6 +26,11 @@ _LIMITS = {"max_shared_mem": 232448, "max_num_regs": 65536, "warpSize": 32, "mul
 _NO_DRIVER = SimpleNamespace(
     get_current_device=lambda: 0, utils=SimpleNamespace(get_device_properties=lambda _: _LIMITS)
 )
+_OWNERS: list[int] = []
+
+
+def is_interpreting() -> bool:
+    return threading.get_ident() in _OWNERS
 
 
 def untuned(configuration: int = 0) -> AbstractContextManager[Any]:
@@ -48,6 +53,8 @@ def interpreting() -> Iterator[None]:
     """Send this thread's `kernel[grid]` launches, and the helpers they call, to the interpreter."""
     with LANGUAGE_LOCK, untuned(), ExitStack() as undo:
         owner, compiled_run = threading.get_ident(), JITFunction.run
+        _OWNERS.append(owner)
+        undo.callback(_OWNERS.pop)
 
         def run(self: Any, *args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != owner:

@@ -9,6 +9,7 @@ from types import FunctionType
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 from torch.utils import _pytree
 
@@ -47,6 +48,15 @@ def is_watched() -> bool:
         or _jit_tracing()
         or _FORWARD_AD.get("_current_level", 0) >= 0
     )
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, FakeTensor)
+
+
+def has_autocast_rule(operator: str) -> bool:
+    ask = _private("_C._dispatch_has_kernel_for_dispatch_key", lambda *_: False)
+    return bool(ask(f"aten::{operator}", "AutocastCUDA"))
 
 
 def guard(tensors: Sequence[torch.Tensor]) -> Callable[..., bool] | None:

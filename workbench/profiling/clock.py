@@ -79,7 +79,7 @@ class Clock:
         step.before()
         if not (sides := trace.other_streams(step.run)) and not always:
             return None
-        overtakes = _overtakes(*steps(1), sides)
+        overtakes = _overtakes(steps(1)[0], sides)
         for opening, *work, closing in self._traced([steps(_PROBES)], _PROBE_US)[0]:
             aside = [each for each in work if each.stream != opening.stream]
             if any(overtakes or each.end > closing.start for each in aside):

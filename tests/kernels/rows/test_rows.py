@@ -1,0 +1,90 @@
+"""What the row-wise operators share, tried on a third one."""
+
+import re
+
+import pytest
+import torch
+import triton.language as tl
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import Tensor
+
+from tests.kernels.rows.support import step
+from workbench import ops
+from workbench.backend.ahead_of_time import compile_call
+from workbench.backend.device import chip_named
+from workbench.kernels import rows
+from workbench.kernels.rows import tile as tiles
+
+
+@rows.kernel
+def _project(x, onto, y, count, width, shares, T: tl.constexpr):
+    tile = tiles.at(tl.program_id(0), count, width, T)
+    direction = tiles.load_shared(onto, tile, T)
+    length = tiles.dot(tiles.load(x, tile, T), direction, tile, shares, T)
+    for i in tl.static_range(T.chunks):
+        tiles.store(y, tile, i, length * direction[i], T)
+
+
+@rows.operator
+def project(x: Tensor, onto: Tensor) -> Tensor:
+    y = x.new_empty(x.shape)
+    if rows.has_work(x):
+        rows.Grid(rows.whole(x.shape[-1], x.itemsize), x).launch(_project, rows.dense(onto), y)
+    return y
+
+
+@pytest.mark.parametrize("width", [5, 768, 30001])
+def test_a_third_operator_is_a_kernel_and_a_launcher(width, device):
+    x, onto = (torch.randint(-3, 4, shape, device=device).float() for shape in ((3, 2, width), (width,)))
+    wanted = (x * onto).sum(-1, keepdim=True) * onto
+    assert torch.equal(torch.ops.workbench.project(x.transpose(0, 1), onto), wanted.transpose(0, 1))
+
+
+@given(st.integers(1, 30000), st.sampled_from([2, 4, 8]))
+def test_only_the_last_chunk_of_a_whole_row_is_ragged(width, itemsize):
+    for each in (
+        rows.whole(width, itemsize),
+        rows.persistent(width, itemsize, 2 * itemsize, torch.device("cpu")),
+    ):
+        assert each.block * (each.chunks - 1) < width
+        assert width <= each.block * each.chunks or width > 12288
+        assert each.rows.bit_count() == each.block.bit_count() == 1
+
+
+def compiled(target, dtype, width, weight_dtype=None):
+    x, weight = (
+        torch.empty(64, width, dtype=dtype, device="meta"),
+        torch.empty(width, dtype=weight_dtype or dtype, device="meta"),
+    )
+
+    def loss(x, weight):
+        return ops.cross_entropy(ops.rms_norm(x, weight), x.new_empty(64, dtype=torch.int64))
+
+    found = compile_call(lambda: step(loss, (x, weight), x.new_empty(())), chip_named(target))[1]
+    assert [name for name, _ in found if name.startswith("_")][-1] == "_sum_down"
+    return [each.kernel for _, each in found]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("target", "dtype"), [("sm_89", torch.float32), ("gfx942", torch.float16)], ids=str)
+def test_they_compile_for_other_chips(target, dtype):
+    assert len(compiled(target, dtype, 1001)) == 6
+
+
+@pytest.mark.slow
+def test_the_widest_tiles_fit_in_shared_memory():
+    assert (
+        max(each.metadata.shared for each in compiled("sm_90", torch.bfloat16, 16384, torch.float32))
+        <= 227 << 10
+    )
+
+
+@pytest.mark.slow
+def test_an_odd_vocabulary_is_read_and_written_in_whole_vectors():
+    logits, target = torch.empty(64, 50257, device="meta").bfloat16(), torch.empty(64, device="meta").long()
+    found = compile_call(
+        lambda: step(ops.cross_entropy, (logits, target), logits[0, 0]), chip_named("sm_90")
+    )[1]
+    wide = [re.findall(r"(ld|st)\.global\S*\.v4\.b32", each.kernel.asm["ptx"]) for _, each in found]
+    assert (wide[0], wide[2]) == (["ld", "ld"], ["ld", "ld", "st", "st"])

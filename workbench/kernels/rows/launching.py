@@ -1,0 +1,134 @@
+"""On the host: cutting matrices into tiles, and launching a kernel over them."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cache
+from math import gcd
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from workbench.backend.ahead_of_time import is_dry_run
+from workbench.backend.device import overlaps_launches, processors, warp_size
+from workbench.backend.interpreter import is_interpreting, running_on
+from workbench.backend.torch_compat import is_fake
+from workbench.kernels.rows.tilings import VECTOR_BYTES, Tiling
+
+
+@dataclass(frozen=True, eq=False)
+class Constants:
+    """A kernel's `T`. `split` is 0, or a power of two that the tiles across a row do not exceed.
+
+    vector: so many elements divide the width, and every row's address.
+    flat: every matrix is contiguous, and starts at a whole vector.
+    """
+
+    rows: int
+    block: int
+    chunks: int
+    stages: int
+    reverse: bool
+    real: tl.dtype
+    vector: int
+    flat: bool
+    split: int
+    gathering: bool
+
+
+def kernel(function: Callable[..., None]) -> Any:
+    """Jit a function whose parameters end in `count, width, shares, T`."""
+    return triton.jit(function, do_not_specialize=["count", "width"])
+
+
+def real(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def dense(x: Tensor) -> Tensor:
+    return x.resolve_neg().contiguous()
+
+
+def has_work(x: Tensor) -> bool:
+    """A tracer wants only the form of the results, and so does a meta tensor outside a dry run."""
+    return not is_fake(x) and x.numel() > 0 and (not x.is_meta or is_dry_run())
+
+
+class Grid:
+    """The tiles of matrices of one shape, whose rows lie along the last dimension."""
+
+    def __init__(self, tiling: Tiling, *matrices: Tensor) -> None:
+        x, self.tiling = matrices[0], tiling
+        self.device, self.dtype, self.width = x.device, real(x.dtype), x.shape[-1]
+        self.count = x.numel() // self.width
+        self.matrices = [_matrix(each) for each in matrices]
+        self.spans = 1 if tiling.walks else -(-self.width // (tiling.block * tiling.chunks))
+        self.groups = -(-self.count // tiling.rows)
+        if tiling.stages:
+            self.groups = min(self.groups, max(1, processors(x.device) // self.spans))
+        self.vector = gcd(VECTOR_BYTES // x.itemsize, self.width)
+        for data, *steps in self.matrices:
+            self.vector = gcd(self.vector, _address(data) // data.itemsize, *steps[::2])
+        self.flat = all(m[0].is_contiguous() and _address(m[0]) % VECTOR_BYTES == 0 for m in self.matrices)
+
+    def partials(self, width: int) -> Tensor:
+        """Allocate a row for each program down the matrix."""
+        return torch.empty(self.groups, width, dtype=self.dtype, device=self.device)
+
+    def launch(self, kernel: Any, *arguments: Any, sums: bool = True) -> None:
+        """The kernel gets the matrices first. `sums` says whether it calls `tile.dot`."""
+        gathers = sums and self.spans > 1
+        shares = (
+            torch.empty(self.count, self.spans, dtype=self.dtype, device=self.device) if gathers else None
+        )
+        split = triton.next_power_of_2(self.spans) if gathers else int(self.spans > 1)
+        for gathering in (True, False)[not gathers :]:
+            each = _constants(self.tiling, self.dtype, self.vector, self.flat, split, gathering)
+            given = (*self.matrices, *arguments, self.count, self.width, shares, each)
+            _launch(kernel, self.groups * self.spans, self.tiling.warps, self.device, *given)
+
+
+def follow(kernel: Any, programs: int, warps: int, partials: Tensor, *arguments: Any) -> None:
+    """Launch a small kernel that finishes the last one's work. Its last parameter says if it must wait."""
+    early = overlaps_launches(partials.device)
+    options = {"launch_pdl": True} if early else {}
+    _launch(kernel, programs, warps, partials.device, partials, *arguments, early, **options)
+
+
+def _launch(
+    kernel: Any, programs: int, warps: int, device: torch.device, *given: Any, **options: Any
+) -> None:
+    # Warps are counted in 32 threads, so that a program never exceeds 1,024 where they are wider.
+    warps = max(1, warps * 32 // warp_size(device))
+    # A dry run or a check has already routed launches, and watches them.
+    routed = device.type == "meta" or (device.type == "cpu" and is_interpreting())
+    with nullcontext() if routed else running_on(device):
+        kernel[(programs,)](*given, num_warps=warps, **options)
+
+
+@cache
+def _constants(tiling: Tiling, dtype: torch.dtype, *facts: int) -> Constants:
+    """Triton hashes these at each launch, which is quick because equal ones are the same object."""
+    arithmetic = tl.float64 if dtype == torch.float64 else tl.float32
+    return Constants(*map(tl.constexpr, (*tiling[:3], tiling.stages, tiling.reverse, arithmetic, *facts)))
+
+
+def _matrix(x: Tensor) -> tuple[Any, ...]:
+    """Return the data, and then stride, size, ..., stride of the leading dimensions, fastest first."""
+    if x.is_neg() or (x.stride(-1) != 1 and x.shape[-1] > 1):
+        # Read in place, each element would cost a whole sector.
+        x = dense(x)
+    steps: list[int] = []
+    for size, stride in zip(x.shape[-2::-1], x.stride()[-2::-1], strict=True):
+        if steps and stride == steps[-2] * steps[-1]:
+            steps[-1] *= size
+        elif size > 1:
+            steps += (stride, size)
+    return (x, *(steps[:-1] or [0]))
+
+
+def _address(x: Tensor) -> int:
+    return int(x.storage_offset()) * x.itemsize if x.is_meta else x.data_ptr()

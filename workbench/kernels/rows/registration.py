@@ -1,0 +1,109 @@
+"""A launcher as a `torch.library` operator, and two of them as one function with a gradient."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+from torch.nn import Parameter
+
+from workbench.backend.torch_compat import is_watched
+
+_LIBRARY = torch.library.Library("workbench", "FRAGMENT")
+_PLAIN = (Tensor, Parameter)
+
+
+def require(name: str, x: Tensor, **others: Tensor | None) -> None:
+    """Refuse a first argument that is no matrix of floats, and other tensors that are on another device."""
+    for label, each in {"its input": x, **others}.items():
+        if each is not None and not isinstance(each, Tensor):
+            raise TypeError(f"{name} needs a tensor as {label}, not {type(each).__name__}")
+        if each is not None and each.device != x.device:
+            raise ValueError(f"{name} got its input on {x.device} and {label} on {each.device}")
+    if x.dtype not in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
+        raise TypeError(f"{name} takes float16, bfloat16, float32 or float64, not {x.dtype}")
+    if x.dim() == 0:
+        raise ValueError(f"{name} needs an input with at least one dimension")
+
+
+def operator(launcher: Callable[..., Any]) -> Any:
+    """Register a launcher by its name and annotations. It launches only where `has_work` says so.
+
+    An eager call that needs no gradient bypasses the dispatcher.
+    """
+    name = launcher.__name__
+    schema = torch.library.infer_schema(launcher, mutates_args=(), op_name=name)
+    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, launcher, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"workbench::{name}", launcher, lib=_LIBRARY)
+    op = getattr(torch.ops.workbench, name).default
+
+    @wraps(launcher)
+    def call(*arguments: Any) -> Any:
+        return (op if _is_traced(arguments) or _needs_gradient(arguments) else launcher)(*arguments)
+
+    return call
+
+
+def differentiable(forward: Any, backward: Any, gradients: Callable[..., Any]) -> Callable[..., Tensor]:
+    """Join two operators. `forward` returns its result, and then the statistics that it saves.
+
+    `gradients(needed, grad, *arguments, *statistics)` calls `backward`, and returns a gradient or None for
+    each of the first arguments. `needed` says for each argument whether it needs one.
+    """
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        every = (*inputs, *output[1:])
+        ctx.others = [None if isinstance(each, Tensor) else each for each in every]
+        ctx.save_for_backward(*(each if isinstance(each, Tensor) else None for each in every))
+        ctx.mark_non_differentiable(*output[1:])
+        ctx.set_materialize_grads(False)
+
+    def differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+        saved = (other if x is None else x for x, other in zip(ctx.saved_tensors, ctx.others, strict=True))
+        found = () if grad is None else gradients(ctx.needs_input_grad, grad, *saved)
+        return (*found, *[None] * (len(ctx.needs_input_grad) - len(found)))
+
+    def refuse(ctx: Any, *_: Any) -> None:
+        raise NotImplementedError(f"{forward.__name__} has no second derivative")
+
+    class Eager(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, *arguments: Any) -> Any:
+            save(ctx, arguments, outputs := forward.__wrapped__(*arguments))
+            return outputs
+
+        backward = staticmethod(differentiate)
+
+    torch.library.register_autograd(
+        f"workbench::{forward.__name__}", differentiate, setup_context=save, lib=_LIBRARY
+    )
+    torch.library.register_autograd(f"workbench::{backward.__name__}", refuse, lib=_LIBRARY)
+
+    def call(*arguments: Any) -> Tensor:
+        traced = _is_traced(arguments)
+        if traced and not is_compiling() and any(map(_has_tangent, arguments)):
+            raise NotImplementedError(f"{forward.__name__} does not support forward-mode differentiation")
+        eager = not traced and _needs_gradient(arguments)
+        return (Eager.apply if eager else forward)(*arguments)[0]
+
+    return call
+
+
+def _is_traced(arguments: tuple[Any, ...]) -> bool:
+    return (
+        is_compiling()
+        or is_watched()
+        or any(isinstance(x, Tensor) and type(x) not in _PLAIN for x in arguments)
+    )
+
+
+def _has_tangent(x: Any) -> bool:
+    return isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None
+
+
+def _needs_gradient(arguments: tuple[Any, ...]) -> bool:
+    return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in arguments)
