@@ -23,6 +23,9 @@ PARAMETERS = {
     "remquo": "-p steps 10",
     "operators": "-p tables hard_cases -p dtypes int8,float32",
     "softmax": "-p widths 1000,4096",
+    "rms_norm": "-p shapes 8x96 -p more_shapes 4x768 -p variations 0",
+    "cross_entropy": "-p shapes 4x4099 -p more_shapes 8x1000 -p variations 0",
+    "matmul": "-p sides 144 -p variations 0",
     "ninetoothed": "-p dtypes float16",
 }
 LOGGED = sorted(path.parent.name for path in ROOT.glob("logs/*/README.md"))

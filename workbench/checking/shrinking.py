@@ -70,6 +70,9 @@ def _smaller(case: Case, operator: Operator, build: Build, pins: Pins) -> Iterat
                 depths = dict(sizes.named(replace(case, sizes=now).call(0, _CPU), now, Call).depths)
                 for fewer in (next(unpinned(now, depths)), {}):
                     yield replace(case, sizes=now | {name: n for name, n in fewer.items() if n == 2})
+        # Beside a pinned size that is large, the others must give up their second tile.
+        if large and (free := next(unpinned(case.sizes, {}))).keys() < case.sizes.keys():
+            yield replace(case, sizes={**case.sizes, **{name: min(n, 5) for name, n in free.items()}})
     else:
         with suppress(torch.OutOfMemoryError):
             if elements(call := build(case).changed(incoming=None)) > _MOST_ELEMENTS:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -38,6 +38,7 @@ class Bench:
     clock: Clock
     timer: Timer
     compiled: bool
+    _by_case: dict[tuple[str, str], Function] = field(default_factory=dict)
 
     def time(
         self, judged: Mapping[str, Function], expected: Expected, case: Case, which: str, measured: bool
@@ -59,7 +60,7 @@ class Bench:
                 else:
                     baselines = {
                         name: partial(passes.step_of, each, which, None)
-                        for name, each in self._baselines(expected, call).items()
+                        for name, each in self._baselines(expected, case, call).items()
                     }
                     traffic = passes.traffic(expected, which, case.bytes)
                     contenders: dict[str, Contender] = {
@@ -87,11 +88,13 @@ class Bench:
         status, reason = failure.status_of(error, function)
         return Verdict(status, f"while it was timed: {reason}")
 
-    def _baselines(self, expected: Expected, call: Call) -> dict[str, Function]:
+    def _baselines(self, expected: Expected, case: Case, call: Call) -> dict[str, Function]:
         found = {"baseline": expected.operator.reference}
         if self.compiled:
+            afresh = compiled_afresh(expected.operator.reference)
+            function = self._by_case.setdefault((expected.operator.name, case.name), afresh)
             try:
-                evaluate(function := compiled_afresh(expected.operator.reference), call.copy())
+                evaluate(function, call.copy())
                 found["compiled"] = function
             except Exception as error:
                 warnings.warn(f"torch.compile is left out: {failure.explain(error)[:300]}", stacklevel=2)

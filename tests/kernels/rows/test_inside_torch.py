@@ -6,7 +6,7 @@ from torch.autograd import forward_ad
 from torch.nn import functional
 
 from tests.kernels.rows.support import step
-from tests.support import assert_same
+from tests.support import assert_same, python
 from workbench import ops
 
 
@@ -102,3 +102,12 @@ def test_a_step_never_waits_and_replays_from_a_cuda_graph():
     arguments[0].normal_()
     graph.replay()
     assert all(map(torch.equal, captured, step(ours, arguments, one)))
+
+
+@pytest.mark.slow
+def test_a_decoder_learns_as_it_does_with_torchs_functions():
+    sizes = "--steps 8 --vocabulary 300 --width 64 --layers 1 --batch 2 --length 32"
+    printed = python("benchmarks/decoder.py", "--device", "cpu", *sizes.split()).stdout
+    [row] = [line for line in printed.splitlines() if line.startswith("| ours")]
+    first, last, gap = map(float, row.split("|")[4:7])
+    assert gap < 0.01 < first - last
