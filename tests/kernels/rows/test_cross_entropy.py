@@ -175,7 +175,7 @@ def test_the_error_is_no_larger_than_torchs(dtype, shape):
 
 
 @pytest.mark.gpu
-@pytest.mark.xdist_group("huge")
+@pytest.mark.xdist_group("large")
 def test_more_than_two_billion_elements():
     last = batch(2, 50257, torch.bfloat16, "cuda")
     logits, target = last[0].repeat(21400, 1), last[1].repeat(21400)

@@ -133,7 +133,7 @@ def test_the_error_is_no_larger_than_torchs(dtype, shape):
 
 
 @pytest.mark.gpu
-@pytest.mark.xdist_group("huge")
+@pytest.mark.xdist_group("large")
 def test_more_than_two_billion_elements():
     x = torch.randn(4096, device="cuda").bfloat16().repeat((1 << 19) + 3, 1)
     x[-3:], incoming, weight = torch.randn_like(x[-3:]), torch.zeros_like(x), torch.randn_like(x[0])
