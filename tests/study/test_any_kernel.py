@@ -167,6 +167,22 @@ def test_the_table_says_where_a_case_was_shrunk_and_an_interruption_keeps_checke
     assert study.results().status.tolist() == ["passed", "passed", "missing"]
 
 
+def test_beside_a_large_pinned_size_the_others_shrink_to_a_few(tmp_path):
+    seen = set()
+
+    def build(device, rows, width):
+        return (torch.randn(rows, width, device=device),)
+
+    def negate(x):
+        seen.add(tuple(x.shape))
+        return 0 - x
+
+    case = wb.Case(name="wide", build=build, sizes={"rows": 300, "width": 50257})
+    study = wb.Study("s", torch.neg, [case], device="cpu", logs=tmp_path, pin="width", budget=0)
+    assert study.iterate("x", negate).status.iloc[-1] == "passed"
+    assert (5, 50257) in seen and (300, 50257) not in seen
+
+
 @pytest.mark.parametrize("method", ["iterate", "tune"])
 def test_a_reference_that_needs_a_dim_is_bad_input(method, tmp_path):
     study = wb.Study("s", torch.logsumexp, [wb.Case("float32", (8, 8))], device="cpu", logs=tmp_path)
