@@ -59,7 +59,7 @@ def cross_entropy(
     `weight` and `label_smoothing` take only torch's defaults.
     """
     # Class weights are the third argument of torch's function.
-    if weight is not None or ignore_index is None or isinstance(ignore_index, Tensor):
+    if weight is not None or (isinstance(ignore_index, Tensor) and ignore_index.dim()):
         raise NotImplementedError("cross_entropy takes no class weights; its third argument is ignore_index")
     if label_smoothing:
         raise NotImplementedError("cross_entropy takes no label_smoothing")

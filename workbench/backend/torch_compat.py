@@ -28,6 +28,7 @@ current_stream = _private(
     "_C._cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream
 )
 mark_written = _private("_C._increment_version", torch.autograd.graph.increment_version)
+has_storage = _private("_C._has_storage", lambda tensor: True)
 # Where we cannot ask, assume that something is watching: the dispatcher is slower but always right.
 _dispatch_modes = _private("_C._len_torch_dispatch_stack", lambda: 1)
 _functorch_active = _private("_C._are_functorch_transforms_active", lambda: True)

@@ -1,6 +1,7 @@
 """Cross entropy. The forward pass keeps two numbers for each row, and the backward pass is elementwise."""
 
 import math
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -191,8 +192,10 @@ def cross_entropy(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The classes lie along the last dimension. Returns the loss, each row's statistics, and the divisor."""
     if target.shape != logits.shape[:-1]:
-        wanted = tuple(logits.shape[:-1])
-        raise ValueError(f"cross_entropy needs a target of shape {wanted}, not {tuple(target.shape)}")
+        raise ValueError(
+            f"cross_entropy needs a target of shape {tuple(logits.shape[:-1])}, not {tuple(target.shape)}:"
+            " the classes of a batch lie along dimension 1"
+        )
     real, width = rows.real(logits.dtype), logits.shape[-1]
     loss = logits.new_empty(target.shape if reduction == "none" else (), dtype=dtype)
     statistics = logits.new_empty((*target.shape, 2), dtype=real)
@@ -204,7 +207,7 @@ def cross_entropy(
         None if reduction == "none" else grid.partials(2),
         width * logits.itemsize <= _SHORT_BYTES,
     )
-    grid.launch(_forward, rows.dense(target), loss, statistics, partials, ignore_index, short, sums=False)
+    grid.launch(_forward, rows.dense(target), loss, statistics, partials, ignore_index, short, reductions=0)
     if partials is not None:
         rows.follow(_reduce, 1, 16, partials, loss, divisor, len(partials), reduction == "mean", 8192)
     return loss, statistics, divisor
@@ -220,7 +223,7 @@ def cross_entropy_backward(
             rows.fitted(logits.shape[-1], logits.itemsize, 256, 512)._replace(reverse=True), logits
         )
         given = (*map(rows.dense, (target, statistics, incoming)), divisor if divisor.numel() else None)
-        grid.launch(_backward, *given, gradient, ignore_index, sums=False)
+        grid.launch(_backward, *given, gradient, ignore_index, reductions=0)
     return gradient
 
 
@@ -240,6 +243,12 @@ def loss(logits: Tensor, target: Tensor, ignore_index: int, reduction: str) -> T
         raise TypeError(f"cross_entropy takes a target of int64, int32 or uint8, not {target.dtype}")
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    if not isinstance(ignore_index, int | torch.SymInt):
+        if not isinstance(ignore_index, Integral):
+            raise TypeError(
+                f"cross_entropy's third argument is ignore_index, an integer, not {ignore_index!r}"
+            )
+        ignore_index = int(ignore_index)
     logits = logits.movedim(1, -1) if logits.dim() > 2 else logits
     if logits.shape[-1] == 0 and target.numel():
         raise ValueError("cross_entropy needs at least one class")

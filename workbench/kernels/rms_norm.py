@@ -30,7 +30,7 @@ def _forward(
 ) -> None:
     tile = tiles.at(tl.program_id(0), count, width, T)
     values, weights = tiles.load(x, tile, T), tiles.load_shared(weight, tile, T)
-    squares = tiles.precise(tiles.dot(values, values, tile, shares, T), y.dtype.element_ty)
+    squares = tiles.precise(tiles.dot(values, values, tile, shares, 0, T), y.dtype.element_ty)
     scale = tl.rsqrt(squares / width.to(squares.dtype) + eps.to(squares.dtype)).to(T.real)
     tiles.store_once(scales, tile, scale, T)
     for i in tl.static_range(T.chunks):
@@ -70,7 +70,7 @@ def _backward(
             n += (values[i] * scale,)
             g += (incoming[i] * weights[i],)
             sums += (tl.fma(incoming[i], n[i], dw[i]),)
-        dw, mean = sums, tiles.dot(n, g, tile, shares, T) / width.to(T.real)
+        dw, mean = sums, tiles.dot(n, g, tile, shares, 0, T) / width.to(T.real)
         for i in tl.static_range(T.chunks):
             tiles.store(dx, tile, i, (g[i] - n[i] * mean) * scale, T)
     if partials is not None:
@@ -84,7 +84,9 @@ def rms_norm(x: Tensor, weight: Tensor | None, eps: float, dtype: torch.dtype) -
     y, scales = x.new_empty(x.shape, dtype=dtype), x.new_empty(x.shape[:-1], dtype=rows.real(x.dtype))
     if rows.has_work(x):
         weight = None if weight is None else rows.dense(weight)
-        rows.Grid(rows.whole(x.shape[-1], x.itemsize), x).launch(_forward, weight, y, scales, eps)
+        rows.Grid(rows.whole(x.shape[-1], x.itemsize), x).launch(
+            _forward, weight, y, scales, eps, reductions=1
+        )
     else:
         scales.zero_()
     return y, scales
@@ -103,7 +105,7 @@ def rms_norm_backward(
     streamed = x.itemsize + dy.itemsize + (0 if keep or weight is None else weight.itemsize)
     grid = rows.Grid(rows.persistent(width, x.itemsize, streamed, x.device), x, dy)
     partials = grid.partials(width) if dw.numel() else None
-    grid.launch(_backward, weight, rows.dense(scales), dx, partials, keep)
+    grid.launch(_backward, weight, rows.dense(scales), dx, partials, keep, reductions=1)
     if partials is not None:
         rows.column_sums(partials, dw)
     return dx, dw
@@ -119,9 +121,13 @@ _differentiable = rows.differentiable(rms_norm, rms_norm_backward, _gradients)
 
 
 def normalise(x: Tensor, weight: Tensor | None, eps: float | None) -> Tensor:
-    rows.require("rms_norm", x, weight=weight)
-    if weight is not None and not weight.is_floating_point():
-        raise TypeError(f"rms_norm needs a weight of floats, not {weight.dtype}")
+    if isinstance(weight, tuple | list | int):
+        raise TypeError("rms_norm takes no normalized_shape; its second argument is the weight")
+    rows.require("rms_norm", x, **({} if weight is None else {"weight": weight}))
+    if weight is not None and weight.dtype not in rows.FLOATS:
+        raise TypeError(f"rms_norm needs a weight of floats of 16, 32 or 64 bits, not {weight.dtype}")
+    if isinstance(eps, Tensor | str):
+        raise TypeError(f"rms_norm needs a number as eps, not {type(eps).__name__}")
     real = rows.real(x.dtype)
     dtype = real if _AUTOCASTS and x.is_cuda and torch.is_autocast_enabled("cuda") else x.dtype
     return _differentiable(x, weight, torch.finfo(real).eps if eps is None else float(eps), dtype)

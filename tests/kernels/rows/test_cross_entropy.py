@@ -1,6 +1,7 @@
 import math
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -56,7 +57,7 @@ def test_losses_and_gradients_are_the_exact_ones_rounded(dtype, shape, device):
 def test_a_reduction_leaves_out_ignored_rows(dtype, reduction, device):
     logits, target = batch(150, 300, dtype, device)
     assert_right(logits, target, reduction)
-    assert_right(logits, target.clamp(min=0), reduction, ignore_index=0)
+    assert_right(logits, target.clamp(min=0), reduction, ignore_index=np.int64(0))
 
 
 LAYOUTS = {
@@ -145,6 +146,9 @@ def test_a_target_out_of_range_gives_nan_in_its_row(bad, device):
     [
         ({"weight": torch.ones(3)}, NotImplementedError, "class weights"),
         ({"ignore_index": torch.ones(3)}, NotImplementedError, "class weights"),
+        ({"ignore_index": "sum"}, TypeError, "ignore_index, an integer, not 'sum'"),
+        ({"ignore_index": 2.5}, TypeError, "an integer"),
+        ({"target": None}, TypeError, "tensor as target"),
         ({"label_smoothing": 0.1}, NotImplementedError, "label_smoothing"),
         ({"target": torch.ones(2, 3)}, NotImplementedError, "probabilities"),
         ({"target": torch.ones(2).bool()}, TypeError, "not torch.bool"),

@@ -111,3 +111,14 @@ def test_a_decoder_learns_as_it_does_with_torchs_functions():
     [row] = [line for line in printed.splitlines() if line.startswith("| ours")]
     first, last, gap = map(float, row.split("|")[4:7])
     assert gap < 0.01 < first - last
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_a_batch_of_incoming_gradients_gives_a_batch_of_gradients(device):
+    (x, weight, target), _ = batch(device)
+    incoming = torch.randn(3, device=device)
+    got, wanted = (
+        torch.autograd.grad(each(x.requires_grad_(), weight, target), x, incoming, is_grads_batched=True)
+        for each in (ours, theirs)
+    )
+    torch.testing.assert_close(got, wanted)

@@ -104,7 +104,10 @@ def test_an_empty_batch_gives_the_weight_a_gradient_of_zero(shape, device):
     ("arguments", "error", "words"),
     [
         ((torch.ones(2, 3), torch.ones(4)), ValueError, r"weight of shape \(3,\), not \(4,\)"),
-        ((torch.ones(2, 3), (3,)), TypeError, "tensor as weight, not tuple"),
+        ((torch.ones(2, 3), (3,)), TypeError, "no normalized_shape"),
+        ((None,), TypeError, "tensor as its input, not NoneType"),
+        ((torch.ones(2, 3), None, torch.ones(3)), TypeError, "number as eps"),
+        ((torch.ones(2, 3).to_sparse(),), TypeError, "not sparse"),
         ((torch.ones(2, 3), torch.ones(3).int()), TypeError, "weight of floats"),
         ((torch.ones(2, 3), torch.ones(3, device="meta")), ValueError, "weight on meta"),
         ((torch.ones(2, 3).int(),), TypeError, "not torch.int32"),

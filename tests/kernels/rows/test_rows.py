@@ -18,27 +18,60 @@ from workbench.kernels.rows import tile as tiles
 
 
 @rows.kernel
-def _project(x, onto, y, count, width, shares, T: tl.constexpr):
+def _softmax(x, y, count, width, shares, T: tl.constexpr):
     tile = tiles.at(tl.program_id(0), count, width, T)
-    direction = tiles.load_shared(onto, tile, T)
-    length = tiles.dot(tiles.load(x, tile, T), direction, tile, shares, T)
+    values = tiles.load(x, tile, T, float("-inf"))
+    peak, powers = tl.where(tile.live, tiles.reduce(values, tile, shares, 0, T, MAX=True), 0), ()
     for i in tl.static_range(T.chunks):
-        tiles.store(y, tile, i, length * direction[i], T)
+        powers += (tl.exp(values[i] - peak),)
+    total = tiles.reduce(powers, tile, shares, 1, T)
+    for i in tl.static_range(T.chunks):
+        tiles.store(y, tile, i, powers[i] / total, T)
+
+
+@rows.kernel
+def _softmax_backward(y, dy, dx, count, width, shares, T: tl.constexpr):
+    tile = tiles.at(tl.program_id(0), count, width, T)
+    values, incoming = tiles.load(y, tile, T), tiles.load(dy, tile, T)
+    mean = tiles.dot(values, incoming, tile, shares, 0, T)
+    for i in tl.static_range(T.chunks):
+        tiles.store(dx, tile, i, values[i] * (incoming[i] - mean), T)
+
+
+def launched(kernel, x, *others, reductions):
+    result = x.new_empty(x.shape)
+    if rows.has_work(x):
+        rows.Grid(rows.whole(x.shape[-1], x.itemsize), x, *others).launch(
+            kernel, result, reductions=reductions
+        )
+    return result
 
 
 @rows.operator
-def project(x: Tensor, onto: Tensor) -> Tensor:
-    y = x.new_empty(x.shape)
-    if rows.has_work(x):
-        rows.Grid(rows.whole(x.shape[-1], x.itemsize), x).launch(_project, rows.dense(onto), y)
-    return y
+def row_softmax(x: Tensor) -> Tensor:
+    return launched(_softmax, x, reductions=2)
+
+
+@rows.operator
+def row_softmax_backward(y: Tensor, dy: Tensor) -> Tensor:
+    return launched(_softmax_backward, y, dy, reductions=1)
+
+
+softmax = rows.differentiable(
+    row_softmax, row_softmax_backward, lambda _, dy, x, y: (row_softmax_backward(y, dy),), saves_result=True
+)
 
 
 @pytest.mark.parametrize("width", [5, 768, 30001])
-def test_a_third_operator_is_a_kernel_and_a_launcher(width, device):
-    x, onto = (torch.randint(-3, 4, shape, device=device).float() for shape in ((3, 2, width), (width,)))
-    wanted = (x * onto).sum(-1, keepdim=True) * onto
-    assert torch.equal(torch.ops.workbench.project(x.transpose(0, 1), onto), wanted.transpose(0, 1))
+def test_a_third_operator_is_a_kernel_and_a_launcher_for_each_pass(width, device):
+    x, incoming = torch.randn(2, 3, 2, width, device=device).transpose(1, 2)
+    got, wanted = (step(each, (5 * x - 200,), incoming) for each in (softmax, lambda x: x.softmax(-1)))
+    torch.testing.assert_close(got, wanted, atol=1e-6, rtol=1e-4)
+
+
+def test_a_reduction_that_the_launch_does_not_count_is_refused_at_any_width():
+    with pytest.raises(Exception, match="must count every reduction"):
+        launched(_softmax, torch.ones(2, 5), reductions=1)
 
 
 @given(st.integers(1, 30000), st.sampled_from([2, 4, 8]))

@@ -2,10 +2,11 @@
 
 from workbench.kernels.rows.columns import column_sums
 from workbench.kernels.rows.launching import Grid, dense, follow, has_work, kernel, real
-from workbench.kernels.rows.registration import differentiable, operator, require
+from workbench.kernels.rows.registration import FLOATS, differentiable, operator, require
 from workbench.kernels.rows.tilings import Tiling, fitted, persistent, whole
 
 __all__ = [
+    "FLOATS",
     "Grid",
     "Tiling",
     "column_sums",

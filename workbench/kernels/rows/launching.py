@@ -25,6 +25,7 @@ class Constants:
 
     vector: so many elements divide the width, and every row's address.
     flat: every matrix is contiguous, and starts at a whole vector.
+    reductions: how many the kernel takes along a row. So many of them as are `known` have been gathered.
     """
 
     rows: int
@@ -36,6 +37,8 @@ class Constants:
     vector: int
     flat: bool
     split: int
+    reductions: int
+    known: int
     gathering: bool
 
 
@@ -62,6 +65,8 @@ class Grid:
 
     def __init__(self, tiling: Tiling, *matrices: Tensor) -> None:
         x, self.tiling = matrices[0], tiling
+        if any(each.shape != x.shape for each in matrices):
+            raise ValueError(f"a Grid takes matrices of one shape, not {[tuple(m.shape) for m in matrices]}")
         self.device, self.dtype, self.width = x.device, real(x.dtype), x.shape[-1]
         self.count = x.numel() // self.width
         self.matrices = [_matrix(each) for each in matrices]
@@ -78,15 +83,15 @@ class Grid:
         """Allocate a row for each program down the matrix."""
         return torch.empty(self.groups, width, dtype=self.dtype, device=self.device)
 
-    def launch(self, kernel: Any, *arguments: Any, sums: bool = True) -> None:
-        """The kernel gets the matrices first. `sums` says whether it calls `tile.dot`."""
-        gathers = sums and self.spans > 1
-        shares = (
-            torch.empty(self.count, self.spans, dtype=self.dtype, device=self.device) if gathers else None
-        )
+    def launch(self, kernel: Any, *arguments: Any, reductions: int) -> None:
+        """The kernel gets the matrices first. `reductions` counts its calls of `dot` and `reduce`."""
+        gathers = reductions > 0 and self.spans > 1
+        shape = (self.count, reductions, self.spans)
+        shares = torch.empty(shape, dtype=self.dtype, device=self.device) if gathers else None
         split = triton.next_power_of_2(self.spans) if gathers else int(self.spans > 1)
-        for gathering in (True, False)[not gathers :]:
-            each = _constants(self.tiling, self.dtype, self.vector, self.flat, split, gathering)
+        facts = (self.vector, self.flat, split, reductions)
+        for known in range(0 if gathers else reductions, reductions + 1):
+            each = _constants(self.tiling, self.dtype, *facts, known, known < reductions)
             given = (*self.matrices, *arguments, self.count, self.width, shares, each)
             _launch(kernel, self.groups * self.spans, self.tiling.warps, self.device, *given)
 

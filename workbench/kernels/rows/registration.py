@@ -10,20 +10,23 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.nn import Parameter
 
-from workbench.backend.torch_compat import is_watched
+from workbench.backend.torch_compat import has_storage, is_watched
 
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _LIBRARY = torch.library.Library("workbench", "FRAGMENT")
 _PLAIN = (Tensor, Parameter)
 
 
-def require(name: str, x: Tensor, **others: Tensor | None) -> None:
+def require(name: str, x: Tensor, **others: Tensor) -> None:
     """Refuse a first argument that is no matrix of floats, and other tensors that are on another device."""
     for label, each in {"its input": x, **others}.items():
-        if each is not None and not isinstance(each, Tensor):
+        if not isinstance(each, Tensor):
             raise TypeError(f"{name} needs a tensor as {label}, not {type(each).__name__}")
-        if each is not None and each.device != x.device:
+        if each.layout != torch.strided or each.is_nested:
+            raise TypeError(f"{name} takes ordinary strided tensors, not sparse or nested ones")
+        if each.device != x.device:
             raise ValueError(f"{name} got its input on {x.device} and {label} on {each.device}")
-    if x.dtype not in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
+    if x.dtype not in FLOATS:
         raise TypeError(f"{name} takes float16, bfloat16, float32 or float64, not {x.dtype}")
     if x.dim() == 0:
         raise ValueError(f"{name} needs an input with at least one dimension")
@@ -48,15 +51,19 @@ def operator(launcher: Callable[..., Any]) -> Any:
     return call
 
 
-def differentiable(forward: Any, backward: Any, gradients: Callable[..., Any]) -> Callable[..., Tensor]:
-    """Join two operators. `forward` returns its result, and then the statistics that it saves.
+def differentiable(
+    forward: Any, backward: Any, gradients: Callable[..., Any], saves_result: bool = False
+) -> Callable[..., Tensor]:
+    """Join two operators. `forward` returns its result, or a tuple of it and the statistics that it saves.
 
     `gradients(needed, grad, *arguments, *statistics)` calls `backward`, and returns a gradient or None for
-    each of the first arguments. `needed` says for each argument whether it needs one.
+    each of the first arguments. `needed` says for each argument whether it needs one. With `saves_result`,
+    the result comes before the statistics.
     """
 
-    def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        every = (*inputs, *output[1:])
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        output = _as_tuple(output)
+        every = (*inputs, *output[not saves_result :])
         ctx.others = [None if isinstance(each, Tensor) else each for each in every]
         ctx.save_for_backward(*(each if isinstance(each, Tensor) else None for each in every))
         ctx.mark_non_differentiable(*output[1:])
@@ -88,16 +95,20 @@ def differentiable(forward: Any, backward: Any, gradients: Callable[..., Any]) -
         if traced and not is_compiling() and any(map(_has_tangent, arguments)):
             raise NotImplementedError(f"{forward.__name__} does not support forward-mode differentiation")
         eager = not traced and _needs_gradient(arguments)
-        return (Eager.apply if eager else forward)(*arguments)[0]
+        return _as_tuple((Eager.apply if eager else forward)(*arguments))[0]
 
     return call
+
+
+def _as_tuple(output: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return (output,) if isinstance(output, Tensor) else output
 
 
 def _is_traced(arguments: tuple[Any, ...]) -> bool:
     return (
         is_compiling()
         or is_watched()
-        or any(isinstance(x, Tensor) and type(x) not in _PLAIN for x in arguments)
+        or any(isinstance(x, Tensor) and (type(x) not in _PLAIN or not has_storage(x)) for x in arguments)
     )
 
 

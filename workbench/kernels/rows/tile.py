@@ -4,6 +4,7 @@ A tile is `T.rows` rows by `T.chunks` chunks of `T.block` columns, and its value
 That fits a width such as 5,120 exactly, where one block would be the next power of two.
 """
 
+import math
 from typing import NamedTuple
 
 import triton
@@ -92,7 +93,8 @@ def cut(start: tl.tensor, width: tl.tensor, T: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def _inside(tile: Tile, CHUNK: tl.constexpr, T: tl.constexpr) -> tl.tensor:
+def inside_row(tile: Tile, CHUNK: tl.constexpr, T: tl.constexpr) -> tl.tensor:
+    """Say which columns of this chunk lie in the row."""
     if T.split or CHUNK == T.chunks - 1:
         inside = columns(tile.span, CHUNK, T) < tile.width
     else:
@@ -101,13 +103,13 @@ def _inside(tile: Tile, CHUNK: tl.constexpr, T: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def load(matrix: tl.tuple, tile: Tile, T: tl.constexpr) -> tl.tuple:
-    """The tile's chunks in the type of the arithmetic, with zeros beyond the matrix."""
+def load(matrix: tl.tuple, tile: Tile, T: tl.constexpr, OTHER: tl.constexpr = 0) -> tl.tuple:
+    """The tile's chunks in the type of the arithmetic, with OTHER beyond the matrix."""
     start = starts(matrix, tile)
     chunks: tl.tuple = ()
     for i in tl.static_range(T.chunks):
         pointers = vectors(start, columns(tile.span, i, T), T.vector)
-        chunks += (tl.load(pointers, tile.live & _inside(tile, i, T), 0).to(T.real),)
+        chunks += (tl.load(pointers, tile.live & inside_row(tile, i, T), OTHER).to(T.real),)
     return chunks
 
 
@@ -120,7 +122,7 @@ def load_shared(vector: tl.tensor, tile: Tile, T: tl.constexpr) -> tl.tuple:
             chunks += (tl.full((1, 1), 1, T.real),)
         else:
             pointers = (vector + columns(tile.span, i, T)).broadcast_to(T.rows, T.block)
-            chunks += (tl.load(pointers, _inside(tile, i, T), 0).to(T.real),)
+            chunks += (tl.load(pointers, inside_row(tile, i, T), 0).to(T.real),)
     return chunks
 
 
@@ -128,7 +130,7 @@ def load_shared(vector: tl.tensor, tile: Tile, T: tl.constexpr) -> tl.tuple:
 def store(dense: tl.tensor, tile: Tile, CHUNK: tl.constexpr, values: tl.tensor, T: tl.constexpr) -> None:
     if not T.gathering:
         pointers = vectors(dense + tile.row * tile.width, columns(tile.span, CHUNK, T), T.vector)
-        tl.store(pointers, values, tile.live & _inside(tile, CHUNK, T))
+        tl.store(pointers, values, tile.live & inside_row(tile, CHUNK, T))
 
 
 @triton.jit
@@ -145,7 +147,7 @@ def store_partial(partials: tl.tensor, tile: Tile, sums: tl.tuple, T: tl.constex
         start = partials + (tl.program_id(0) // _spans(tile.width, T)).to(tl.int64) * tile.width
         for i in tl.static_range(T.chunks):
             pointers = vectors(start, columns(tile.span, i, T), T.vector)
-            tl.store(pointers, tl.sum(sums[i], 0, keep_dims=True), _inside(tile, i, T))
+            tl.store(pointers, tl.sum(sums[i], 0, keep_dims=True), inside_row(tile, i, T))
 
 
 @triton.jit
@@ -157,23 +159,47 @@ def zeros(T: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def dot(a: tl.tuple, b: tl.tuple, tile: Tile, shares: tl.tensor, T: tl.constexpr) -> tl.tensor:
-    """Sum the products along each whole row. A kernel may do this once.
-
-    Where a row is split, a first launch only gathers each tile's sum in `shares`, and the second adds them.
-    """
+def dot(
+    a: tl.tuple, b: tl.tuple, tile: Tile, shares: tl.tensor, WHICH: tl.constexpr, T: tl.constexpr
+) -> tl.tensor:
+    """Sum the products along each whole row, as the kernel's reduction number WHICH."""
     terms = a[0] * b[0]
     for i in tl.static_range(1, len(a)):
         terms = tl.fma(a[i], b[i], terms)
-    sums = tl.sum(terms, 1, keep_dims=True)
+    return reduce((terms,), tile, shares, WHICH, T)
+
+
+@triton.jit
+def reduce(
+    chunks: tl.tuple,
+    tile: Tile,
+    shares: tl.tensor,
+    WHICH: tl.constexpr,
+    T: tl.constexpr,
+    MAX: tl.constexpr = False,
+) -> tl.tensor:
+    """The sum or the maximum along each whole row. A kernel numbers its reductions from 0, in their order.
+
+    Where a row is split, one launch for each reduction gathers the tiles' shares, and later ones read them.
+    """
+    tl.static_assert(WHICH < T.reductions, "the launch must count every reduction of its kernel")
+    terms = chunks[0]
+    for i in tl.static_range(1, len(chunks)):
+        terms = tl.maximum(terms, chunks[i]) if MAX else terms + chunks[i]
     if T.split:
         spans = _spans(tile.width, T)
-        if T.gathering:
-            tl.store(shares + tile.row * spans + tile.span, sums, tile.live)
-        else:
+        start = shares + (tile.row * T.reductions + WHICH) * spans
+        if T.known == WHICH:
+            tl.store(start + tile.span, _along(terms, MAX), tile.live)
+        elif T.known > WHICH:
             each = tl.arange(0, T.split)[None, :]
-            sums = tl.sum(tl.load(shares + tile.row * spans + each, tile.live & (each < spans), 0), 1, True)
-    return sums
+            terms = tl.load(start + each, tile.live & (each < spans), -math.inf if MAX else 0)
+    return _along(terms, MAX)
+
+
+@triton.jit
+def _along(terms: tl.tensor, MAX: tl.constexpr) -> tl.tensor:
+    return tl.max(terms, 1, keep_dims=True) if MAX else tl.sum(terms, 1, keep_dims=True)
 
 
 @triton.jit
