@@ -14,7 +14,8 @@ pytestmark = pytest.mark.slow
 def test_torchs_own_samples(device):
     finished = python("-m", "tests.test_opinfo", device.type)
     assert finished.returncode == 0, finished.stderr[-3000:]
-    assert set(finished.stdout.splitlines()[-1].split()) == set(ops.__all__) - {"exp10", "override", "remquo"}
+    unlike_torchs = {"exp10", "override", "remquo", "rms_norm", "cross_entropy"}
+    assert set(finished.stdout.splitlines()[-1].split()) == set(ops.__all__) - unlike_torchs
 
 
 def compare_samples(device):

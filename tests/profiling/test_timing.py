@@ -48,6 +48,16 @@ def measure(contenders, timer, clock):
     return timing.measure(steps, Call(), NO_TRAFFIC, timer, clock, ["candidate"])
 
 
+def test_the_hosts_lead_before_a_call_with_gradients_counts_toward_the_time():
+    steps, timer = {"candidate": lambda _: Step(lambda: 20)}, wb.Timer(rounds=5, rep_ms=1.2)
+    plain, led = (
+        timing.measure(steps, call, NO_TRAFFIC, timer, ScriptedClock()).samples["candidate"][0]
+        for call in (Call(), Call().changed(incoming=()))
+    )
+    # A call is 20 us after 100 of clearing, and its lead is 80.
+    assert (len(plain), len(led)) == (2 * 10, 2 * 6)
+
+
 def test_rounds_interleave_in_rotating_order():
     order = []
     contenders = {

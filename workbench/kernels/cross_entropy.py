@@ -177,11 +177,13 @@ def _backward(
 
 
 def _forward_tiling(width: int, itemsize: int) -> rows.Tiling:
-    size = width * itemsize
-    if size <= 2 << 10:
-        # Each warp has rows of its own, so no sum crosses warps.
-        one = rows.fitted(width, itemsize, 32, 128)
-        return one._replace(rows=min(512, 8 * one.rows), warps=8, walks=True)
+    size, vector = width * itemsize, 16 // itemsize
+    if size <= 8 << 10:
+        # A row's last steps cost each of its threads as much as two vectors do, so a thread takes four.
+        padded = triton.next_power_of_2(width)
+        # Rows that start inside a vector need lanes enough for a head and a tail.
+        block = max(padded // 4, min(padded, 2 * vector * vector) if width % vector else 0, vector)
+        return rows.Tiling(min(512, 1024 * vector // padded), block, triton.cdiv(width, block), 8, walks=True)
     threads, vectors = (256, 512) if size <= _SHORT_BYTES else (512, 1024 if size < 128 << 10 else 2048)
     return rows.fitted(width, itemsize, threads, vectors)._replace(walks=True)
 

@@ -120,7 +120,8 @@ def measure(
         def by_events() -> Samples:
             # Autograd costs the host more than the cache takes to clear, and the GPU would wait mid-call.
             lead = 0 if call.incoming is None else lead_us
-            return _rounds(steps, rough, timer, partial(clock.event_times_us, lead_us=lead))
+            with_lead = {name: each + lead for name, each in rough.items()}
+            return _rounds(steps, with_lead, timer, partial(clock.event_times_us, lead_us=lead))
 
         def by_kernel() -> Samples:
             return _rounds(steps, rough, timer, partial(clock.kernel_times_us, lead_us=lead_us))

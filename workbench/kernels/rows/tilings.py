@@ -50,7 +50,9 @@ def fitted(width: int, itemsize: int, threads: int, vectors: int) -> Tiling:
 @lru_cache(maxsize=1024)
 def whole(width: int, itemsize: int) -> Tiling:
     """Make a tile for a kernel that keeps its rows in registers between a sum and the result."""
-    return _holding(width, itemsize, 256 if width * itemsize <= 768 * VECTOR_BYTES else 512, 768)
+    size = width * itemsize
+    # Just past 32 KB, two programs of 512 threads no longer fit a processor's registers, and two of 256 do.
+    return _holding(width, itemsize, 256 if size <= 12 << 10 or 32 << 10 < size <= 36 << 10 else 512, 768)
 
 
 @lru_cache(maxsize=1024)
