@@ -54,8 +54,8 @@ def test_the_hosts_lead_before_a_call_with_gradients_counts_toward_the_time():
         timing.measure(steps, call, NO_TRAFFIC, timer, ScriptedClock()).samples["candidate"][0]
         for call in (Call(), Call().changed(incoming=()))
     )
-    # A call is 20 us after 100 of clearing, and its lead is 80.
-    assert (len(plain), len(led)) == (2 * 10, 2 * 6)
+    # A call is 20 us after 100 of clearing, and its lead is 160.
+    assert (len(plain), len(led)) == (2 * 10, 2 * 4)
 
 
 def test_rounds_interleave_in_rotating_order():

@@ -119,7 +119,8 @@ def measure(
 
         def by_events() -> Samples:
             # Autograd costs the host more than the cache takes to clear, and the GPU would wait mid-call.
-            lead = 0 if call.incoming is None else lead_us
+            # Its thread wakes more slowly after a wait than in the loop that `host_us` times.
+            lead = 0 if call.incoming is None else 2 * lead_us
             with_lead = {name: each + lead for name, each in rough.items()}
             return _rounds(steps, with_lead, timer, partial(clock.event_times_us, lead_us=lead))
 
