@@ -72,6 +72,7 @@ def logged(folder, call, over_floor, host_us=20):
         (10, 11.22, "memory", "Registers spill (2631 MB)"),
         (12, 2.97, "memory", "2.8 times the bytes needed, so fuse its 3 launches"),
         (13, 1.0, "host", "the CPU 20.0 µs and the GPU 2.7 µs"),
+        (13, 1.0, "host", "On the GPU: bound by memory"),
     ],
 )
 def test_each_planted_problem_is_named(call, over_floor, bound, words, tmp_path):

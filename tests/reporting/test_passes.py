@@ -12,7 +12,7 @@ from workbench.records.format import PASSES
 from workbench.records.frame import read_logs
 from workbench.records.schema import Result
 from workbench.records.store import Store
-from workbench.reporting import metric_plot, overview, report, roofline, sizes, tables
+from workbench.reporting import metric_plot, overview, report, rivals, roofline, sizes, tables
 
 pytestmark = pytest.mark.slow
 
@@ -70,6 +70,14 @@ def test_the_report_keeps_the_passes_apart(tmp_path, no_plots):
     ):
         assert line in text
     assert "| all" not in text and text.count("drifts") == 2
+
+
+@pytest.mark.parametrize(("compiled", "best", "over"), [(1.5, "torch.compile", 1.5), (5, RIVAL, 3)])
+def test_torch_compile_is_the_best_rival_where_it_is_fastest(compiled, best, over, tmp_path):
+    ratio = {"ratio": compiled, "interval": [1, 1], "verdict": "same"}
+    rows = read_logs(logs(tmp_path, case(times=(10,), compiled=ratio)), "s")
+    assert rows[["best_rival", "over_rival"]].values.tolist() == [[best, over]]
+    assert rivals.ratios(rows)["torch.compile"].tolist() == [4 / compiled]
 
 
 def test_all_operators_are_summed_for_each_pass(tmp_path, no_plots):

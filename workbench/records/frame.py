@@ -131,8 +131,14 @@ def _is_stale(result: Result, platform: Platform, entry: Iteration) -> bool:
 
 def best_rival(result: Result) -> str:
     """Name the fastest of the rivals that passed."""
-    ratios = {name: x.over.ratio for name, x in result.rivals.items() if x.over and x.status == PASSED}
+    ratios = _over_rivals(result)
     return min(ratios, key=ratios.__getitem__, default="")
+
+
+def _over_rivals(result: Result) -> dict[str, float]:
+    """Where there are rivals, torch.compile is one too, or beating the best would say too much."""
+    ratios = {name: x.over.ratio for name, x in result.rivals.items() if x.over and x.status == PASSED}
+    return ratios | ({"torch.compile": result.compiled.ratio} if result.rivals and result.compiled else {})
 
 
 def rival_figures(result: Result, name: str) -> dict[str, Any]:
@@ -159,7 +165,6 @@ def figures(result: Result) -> dict[str, float | None]:
     time, flops = result.time_us.get("candidate"), result.case.flops
     moved = result.bytes.read + result.bytes.written if result.bytes else 0
     low, high = result.interval or (None, None)
-    rival = result.rivals.get(best_rival(result))
     return {
         "ulp": _worst_error(result.accuracy.get("candidate")),
         "torch_ulp": _worst_error(result.accuracy.get("baseline")),
@@ -175,7 +180,7 @@ def figures(result: Result) -> dict[str, float | None]:
         "tensor_share": flops / time * 1e6 / result.tensor_flops
         if time and flops and result.tensor_flops
         else None,
-        "over_rival": rival.over.ratio if rival and rival.over else None,
+        "over_rival": min(_over_rivals(result).values(), default=None),
         "peak_mb": _peak_mb(result, "candidate"),
         "torch_peak_mb": _peak_mb(result, "baseline"),
         "compiled_peak_mb": _peak_mb(result, "compiled"),

@@ -27,11 +27,20 @@ _BY_STALL = {
 
 
 def diagnose(figures: Figures) -> tuple[str, str]:
-    """The bound in a word or two, and two sentences on it."""
+    """The bound in a word or two, and a few sentences on it."""
+    bound, on_gpu = _on_gpu(figures)
+    host, gpu = figures["host_s"] * 1e6, figures["duration_s"] * 1e6
+    if not host > gpu:
+        return bound, on_gpu
+    why = f"Bound by the host: a call costs the CPU {host:.1f} µs and the GPU {gpu:.1f} µs"
+    advice = "Fuse calls, replay them in a CUDA graph, or give each more elements"
+    # In a model other kernels hide the host's time, so the GPU's own limit still matters.
+    return "host", f"{why}. {advice}. On the GPU: {on_gpu[0].lower()}{on_gpu[1:]}"
+
+
+def _on_gpu(figures: Figures) -> tuple[str, str]:
     bound, why, usual = _bound(figures)
     over_floor = figures["over_floor"]
-    if bound == "host":
-        return bound, f"{why}. {usual}."
     if over_floor <= _AT_FLOOR:
         return bound, f"{why}, at {over_floor:.2f}x the floor. Only moving fewer bytes can gain much."
     advice = "; ".join(list(_faults(figures, bound))[:2]) or usual
@@ -39,10 +48,7 @@ def diagnose(figures: Figures) -> tuple[str, str]:
 
 
 def _bound(f: Figures) -> tuple[str, str, str]:
-    host, gpu, pipe = f["host_s"] * 1e6, f["duration_s"] * 1e6, f["pipe"]
-    if host > gpu:
-        why = f"Bound by the host: a call costs the CPU {host:.1f} µs and the GPU {gpu:.1f} µs"
-        return "host", why, "Fuse calls, replay them in a CUDA graph, or give each more elements"
+    pipe = f["pipe"]
     if any(math.isnan(f[name]) for name in ("dram_pct", "l2_pct", "l1_pct", "issue_pct", "pipe_pct")):
         return "unknown", "This GPU's counters do not say what binds it", "see its assembly"
     levels = {"DRAM": f["dram_pct"], "L2": f["l2_pct"], "L1": f["l1_pct"]}

@@ -25,7 +25,8 @@ def table(rows: pd.DataFrame) -> pd.DataFrame:
 def ratios(rows: pd.DataFrame) -> dict[str, pd.Series]:
     """Give torch's time over each correct rival's, by its label, so that it can share an axis with ours."""
     found = table(rows).dropna(subset="over")
-    return {
+    compiled = (rows.ratio / rows.over_compiled).dropna()
+    return ({"torch.compile": compiled.reindex(rows.index)} if len(compiled) else {}) | {
         f"rival {name}": (rows.ratio / each.over).reindex(rows.index)
         for name, each in found[found.status == PASSED].groupby("rival", sort=False)
     }

@@ -75,6 +75,8 @@ def profile(
         build = partial(checker.build_with_out, candidate.operator, case)
         jobs[position] = partial(_prepared, candidate.function, build, result.timed_pass)
         jobs[result.key] = partial(_prepared, candidate.operator.reference, build, result.timed_pass)
+    # ncu's process needs the memory that the checks have left in torch's cache.
+    torch.cuda.empty_cache()
     launches = dict(
         zip(jobs, ncu.profile([*jobs.values()], checker.device.index, timeout_s, keep), strict=True)
     )
