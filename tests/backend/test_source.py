@@ -1,14 +1,16 @@
 import ast
 import pickle
 import runpy
+import sys
 from functools import partial
 from itertools import count
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import pytest
 import torch
 
 from workbench.backend import pickling
+from workbench.backend.interpreter import interpreting
 from workbench.backend.source import _normalised, source_of
 from workbench.backend.torch_compat import compile_options
 
@@ -33,6 +35,22 @@ def launcher(x):
     CACHE[x] = 1
     return tuned(x)
 '''
+CELL = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def fill(x):
+    tl.store(x, 2.0)
+
+class Fill(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        fill[(1,)](y := torch.empty_like(x))
+        return y
+
+def launcher(x):
+    return Fill.apply(x)
+"""
 
 
 @pytest.fixture
@@ -106,6 +124,19 @@ def test_a_constant_that_a_class_or_an_object_holds_counts(holder):
     assert source_of(scaled).hash == before
     settings.SCALE = 3
     assert source_of(scaled).hash != before
+
+
+def test_a_notebooks_class_still_counts_after_the_interpreter_has_run_its_kernel(tmp_path, monkeypatch):
+    cell, notebook = tmp_path / "cell.py", ModuleType("notebook")
+    cell.write_text(CELL)
+    monkeypatch.setitem(sys.modules, "notebook", notebook)
+    exec(compile(CELL, cell, "exec"), vars(notebook))
+    before = source_of(notebook.launcher)
+    with interpreting():
+        assert notebook.launcher(torch.zeros(1)).item() == 2
+    assert "tl.store" in before.text
+    assert source_of(notebook.launcher).hash == before.hash
+    assert not hasattr(notebook, "__file__")
 
 
 def test_torch_compiles_options_count_and_travel():

@@ -30,7 +30,13 @@ def rewritten(function: Callable[..., Any]) -> Any:
     )
     rewriter = FunctionRewriter(function)
     rewriter.ast_transformer = _Transformer()
-    return rewriter.rewrite_ast()
+    scope, own = function.__globals__, set(function.__globals__)
+    result = rewriter.rewrite_ast()
+    # Triton fills these globals from its own, and its `__file__` would make a notebook look installed.
+    for name in scope.keys() - own:
+        if name.startswith("__") and name != "__builtins__":
+            del scope[name]
+    return result
 
 
 def lacks_source(error: BaseException) -> bool:
