@@ -12,7 +12,8 @@ from workbench.backend.device import platform_of, resolve
 from workbench.profiling.clock import Clock, Step
 from workbench.profiling.floor import Traffic
 
-WIDTHS = [64, 96, 256, 576, 896, 1152, 1536, 2048, 2304, 2560, 2880, 3072, 5376, 7168, 12288, 14336, 18432]
+WIDTHS = [64, 96, 256, 576, 896, 1152, 1536, 2048, 2304, 2560, 2880, 3072, 5376, 7168, 12288, 14336]
+WIDTHS += [18432, 20480, 24576, 32768]
 CLASSES = [256, 512, 2048, 4096, 8192, 21843, 30522, 32064, 49152, 50304, 100277, 200019, 256000]
 # The GPU idles this long before a call, so that autograd's host cost is not timed.
 LEAD_US = 4000

@@ -7,9 +7,7 @@ import pytest
 
 import workbench as wb
 from tests.support import ROOT, python
-from workbench import examples, ops
-from workbench.backend.source import source_of
-from workbench.kernels import rms_norm
+from workbench import examples
 from workbench.reporting import report
 
 pytestmark = pytest.mark.slow
@@ -30,10 +28,6 @@ PARAMETERS = {
     "matmul": "-p sides 144 -p variations 0",
     "ninetoothed": "-p dtypes float16",
 }
-# The committed run on the H100 ended before this case.
-UNFINISHED = {"cross_entropy": {("65535x1000", "missing")}}
-# RMSNorm's hash covers whether torch autocasts it, which the torch of the committed logs does not.
-OTHER_TORCH = {"rms_norm": ["shipped"]} if rms_norm._AUTOCASTS else {}
 LOGGED = sorted(path.parent.name for path in ROOT.glob("logs/*/README.md"))
 
 
@@ -60,17 +54,9 @@ def test_the_study_passes_and_the_committed_logs_describe_its_code(name, tmp_pat
     )
     assert finished.returncode == 0, finished.stderr
     rows = wb.read_logs(tmp_path, name)
-    unpassed = rows[rows.status != "passed"]
-    assert set(zip(unpassed.case, unpassed.status, strict=True)) == UNFINISHED.get(name, set())
-    assert rows[rows.stale].iteration.unique().tolist() == OTHER_TORCH.get(name, []), "rerun on the GPUs"
+    assert set(rows.status) == {"passed"}
+    assert rows[rows.stale].iteration.unique().tolist() == [], "rerun on the GPUs"
     assert set(rows[rows.platform == "CPU (interpreter)"].iteration) == set(rows.iteration)
-
-
-def test_the_logs_of_rms_norm_describe_its_code_under_their_own_torch(monkeypatch):
-    monkeypatch.setattr(rms_norm, "_AUTOCASTS", False)
-    records = ROOT.glob("logs/rms_norm/shipped/*.json")
-    logged = {each for path in records for each in json.loads(path.read_text())["sources"]}
-    assert logged == {source_of(ops.rms_norm).hash}
 
 
 @pytest.mark.parametrize("name", LOGGED)

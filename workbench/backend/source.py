@@ -22,7 +22,10 @@ from workbench.backend.torch_compat import compile_options
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
 _QUOTES, _HIDDEN_QUOTES = "'\"", "\N{PRIME}\N{DOUBLE PRIME}"
 # These are recorded by version, and not by source.
-_LIBRARIES = ("torch", "triton", "numpy", "ninetoothed", "workbench.backend", "workbench.kernels.elementwise")
+_LIBRARIES = (
+    *("torch", "triton", "numpy", "ninetoothed", "workbench.backend", "workbench.kernels.elementwise"),
+    *("workbench.kernels.rows.launching", "workbench.kernels.rows.registration"),
+)
 
 
 class Configured:

@@ -38,6 +38,8 @@ _empty_on_current_gpu = _private(
     lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cuda"),
 )
 _tensor_guards = _private("_C._dynamo.guards.TensorGuards", lambda *tensors, **options: None)
+_registered_for = _private("_C._dispatch_get_registrations_for_dispatch_key", lambda key: ())
+_AUTOCAST_RULES = frozenset(_registered_for("AutocastCUDA"))
 _FORWARD_AD = vars(forward_ad)
 
 
@@ -56,8 +58,8 @@ def is_fake(tensor: torch.Tensor) -> bool:
 
 
 def has_autocast_rule(operator: str) -> bool:
-    ask = _private("_C._dispatch_has_kernel_for_dispatch_key", lambda *_: False)
-    return bool(ask(f"aten::{operator}", "AutocastCUDA"))
+    """Say whether autocast on a GPU changes the dtype of this operator, on which torch's releases differ."""
+    return f"aten::{operator}" in _AUTOCAST_RULES
 
 
 def guard(tensors: Sequence[torch.Tensor]) -> Callable[..., bool] | None:

@@ -10,8 +10,6 @@ from workbench.backend.torch_compat import has_autocast_rule
 from workbench.kernels import rows
 from workbench.kernels.rows import tile as tiles
 
-# Some releases of torch run RMSNorm in float32 under autocast, and others leave it alone.
-_AUTOCASTS = has_autocast_rule("rms_norm")
 # Beyond this many, the weights do not fit in registers beside the sums, and are loaded for each tile.
 _MOST_KEPT = 12288
 
@@ -129,5 +127,6 @@ def normalise(x: Tensor, weight: Tensor | None, eps: float | None) -> Tensor:
     if isinstance(eps, Tensor | str):
         raise TypeError(f"rms_norm needs a number as eps, not {type(eps).__name__}")
     real = rows.real(x.dtype)
-    dtype = real if _AUTOCASTS and x.is_cuda and torch.is_autocast_enabled("cuda") else x.dtype
+    widens = x.is_cuda and torch.is_autocast_enabled("cuda") and has_autocast_rule("rms_norm")
+    dtype = real if widens else x.dtype
     return _differentiable(x, weight, torch.finfo(real).eps if eps is None else float(eps), dtype)

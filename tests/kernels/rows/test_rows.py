@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tests.kernels.rows.support import step
 from workbench import ops
-from workbench.backend.ahead_of_time import compile_call
+from workbench.backend.ahead_of_time import compile_call, disassemble
 from workbench.backend.device import chip_named
 from workbench.kernels import rows
 from workbench.kernels.rows import tile as tiles
@@ -111,6 +111,15 @@ def test_the_widest_tiles_fit_in_shared_memory():
         max(each.metadata.shared for each in compiled("sm_90", torch.bfloat16, 16384, torch.float32))
         <= 227 << 10
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [18432, 32768])
+def test_a_wide_row_is_shared_among_the_threads_and_does_not_spill(width):
+    for kernel in compiled("sm_90", torch.bfloat16, width):
+        assert "STACK:0" in disassemble(kernel.asm["cubin"])[1]
+        if width == 32768:
+            assert not re.search(r"convert_layout.*tensor<1x2048x", kernel.asm["ttgir"])
 
 
 @pytest.mark.slow

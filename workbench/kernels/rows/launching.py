@@ -91,9 +91,13 @@ class Grid:
         split = triton.next_power_of_2(self.spans) if gathers else int(self.spans > 1)
         facts = (self.vector, self.flat, split, reductions)
         for known in range(0 if gathers else reductions, reductions + 1):
-            each = _constants(self.tiling, self.dtype, *facts, known, known < reductions)
+            tiling, groups = self.tiling, self.groups
+            if known < reductions:
+                # Triton 3.7 gives each thread the whole tile of a pipelined loop that stores no tile.
+                tiling, groups = tiling._replace(stages=0), -(-self.count // tiling.rows)
+            each = _constants(tiling, self.dtype, *facts, known, known < reductions)
             given = (*self.matrices, *arguments, self.count, self.width, shares, each)
-            _launch(kernel, self.groups * self.spans, self.tiling.warps, self.device, *given)
+            _launch(kernel, groups * self.spans, tiling.warps, self.device, *given)
 
 
 def follow(kernel: Any, programs: int, warps: int, partials: Tensor, *arguments: Any) -> None:

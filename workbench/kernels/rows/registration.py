@@ -1,7 +1,7 @@
 """A launcher as a `torch.library` operator, and two of them as one function with a gradient."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import torch
@@ -90,14 +90,15 @@ def differentiable(
     )
     torch.library.register_autograd(f"workbench::{backward.__name__}", refuse, lib=_LIBRARY)
 
-    def call(*arguments: Any) -> Tensor:
+    def call(forward: Any, _gradients: Any, *arguments: Any) -> Tensor:
         traced = _is_traced(arguments)
         if traced and not is_compiling() and any(map(_has_tangent, arguments)):
             raise NotImplementedError(f"{forward.__name__} does not support forward-mode differentiation")
         eager = not traced and _needs_gradient(arguments)
         return _as_tuple((Eager.apply if eager else forward)(*arguments))[0]
 
-    return call
+    # A source hash leaves this file out, and finds both passes among the bound arguments.
+    return partial(call, forward, gradients)
 
 
 def _as_tuple(output: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:

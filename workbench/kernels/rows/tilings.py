@@ -10,7 +10,7 @@ from workbench.backend.device import shared_bytes
 
 VECTOR_BYTES = 16
 # A wider row spills so many registers that reading it twice is quicker.
-_WIDEST = 24576
+_WIDEST, _WIDEST_WITH_SUMS = 24576, 20480
 # This much shared memory is left for sums across warps, and for the rows' statistics.
 _RESERVED_BYTES = 24 << 10
 
@@ -59,9 +59,11 @@ def whole(width: int, itemsize: int) -> Tiling:
 def persistent(width: int, itemsize: int, streamed: int, device: torch.device) -> Tiling:
     """Make a tile for a loop that also keeps sums down the columns. It loads `streamed` bytes an element."""
     registers = _registers(width, itemsize)
-    tiling = _holding(
-        width, itemsize, 256 if registers <= 8192 else 512 if registers <= 12288 else 1024, 1024
-    )
+    if 16384 < registers <= _WIDEST_WITH_SUMS:
+        # Only few threads with no pipeline leave enough registers, and the row alone hides the latency.
+        return _holding(width, itemsize, 256, 1024)._replace(stages=1, reverse=True)
+    threads = 256 if registers <= 8192 else 512 if registers <= 12288 else 1024
+    tiling = _holding(width, itemsize, threads, 1024, _WIDEST_WITH_SUMS)
     # Hiding the memory's latency takes about 48 KB on their way to each processor.
     padded = tiling.block * tiling.chunks
     wanted = min(3, max(2, cdiv(48 << 10, tiling.rows * min(width, padded) * streamed)))
@@ -69,8 +71,8 @@ def persistent(width: int, itemsize: int, streamed: int, device: torch.device) -
     return tiling._replace(stages=1 + min(wanted, room), reverse=True)
 
 
-def _holding(width: int, itemsize: int, threads: int, vectors: int) -> Tiling:
-    if _registers(width, itemsize) > _WIDEST:
+def _holding(width: int, itemsize: int, threads: int, vectors: int, widest: int = _WIDEST) -> Tiling:
+    if _registers(width, itemsize) > widest:
         return fitted(width, itemsize, 256, 1024)
     return fitted(
         width, itemsize, threads, max(vectors, threads * cdiv(width * itemsize, threads * VECTOR_BYTES))
