@@ -1,6 +1,10 @@
 """Drop-in operators. The elementwise ones broadcast, promote and take `out=` as torch's do."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import wraps
+from inspect import signature
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -39,12 +43,31 @@ __all__ = [
     "rms_norm",
 ]
 
+_Result = TypeVar("_Result")
 
+
+def _with_torchs_names(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Take the first two arguments also as `input=` and `other=`."""
+    first, second, *_ = signature(function).parameters
+    names = {"input": first} | ({"other": second} if second in ("b", "y") else {})
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> _Result:
+        if "input" in keywords or "other" in keywords:
+            renamed = {ours: keywords.pop(theirs) for theirs, ours in names.items() if theirs in keywords}
+            return function(*arguments, **renamed, **keywords)
+        return function(*arguments, **keywords)
+
+    return call
+
+
+@_with_torchs_names
 def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """`x / sqrt(mean(x²) + eps) * weight` over the last dimension."""
     return normalise(x, weight, eps)
 
 
+@_with_torchs_names
 def cross_entropy(
     logits: Tensor,
     target: Tensor,
@@ -66,66 +89,79 @@ def cross_entropy(
     return loss(logits, target, ignore_index, reduction)
 
 
+@_with_torchs_names
 def lcm(a: Tensor | int, b: Tensor | int, out: Tensor | None = None) -> Tensor:
     """The least common multiple of integers. It equals torch's bit for bit, overflow included."""
     return _lcm(a, b, out=out)
 
 
+@_with_torchs_names
 def gcd(a: Tensor | int, b: Tensor | int, out: Tensor | None = None) -> Tensor:
     """The greatest common divisor of integers. Unlike torch's, it is right at the type's minimum."""
     return _gcd(a, b, out=out)
 
 
+@_with_torchs_names
 def copysign(a: Tensor | float, b: Tensor | float, out: Tensor | None = None) -> Tensor:
     """The magnitude of `a` with the sign bit of `b`, also where that is a zero or a NaN."""
     return _copysign(a, b, out=out)
 
 
+@_with_torchs_names
 def nextafter(a: Tensor | float, b: Tensor | float, out: Tensor | None = None) -> Tensor:
     """The next float after `a` in the direction of `b`."""
     return _nextafter(a, b, out=out)
 
 
+@_with_torchs_names
 def rad2deg(x: Tensor, out: Tensor | None = None) -> Tensor:
     """Radians to degrees."""
     return _rad2deg(x, out=out)
 
 
+@_with_torchs_names
 def log(x: Tensor, out: Tensor | None = None) -> Tensor:
     """The natural logarithm."""
     return logarithms.log(x, out=out)
 
 
+@_with_torchs_names
 def log2(x: Tensor, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 2."""
     return logarithms.log2(x, out=out)
 
 
+@_with_torchs_names
 def log10(x: Tensor, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 10."""
     return logarithms.log10(x, out=out)
 
 
+@_with_torchs_names
 def exp(x: Tensor, out: Tensor | None = None) -> Tensor:
     """e to the power of `x`."""
     return exponentials.exp(x, out=out)
 
 
+@_with_torchs_names
 def exp2(x: Tensor, out: Tensor | None = None) -> Tensor:
     """2 to the power of `x`."""
     return exponentials.exp2(x, out=out)
 
 
+@_with_torchs_names
 def exp10(x: Tensor, out: Tensor | None = None) -> Tensor:
     """10 to the power of `x`."""
     return exponentials.exp10(x, out=out)
 
 
+@_with_torchs_names
 def lgamma(x: Tensor, out: Tensor | None = None) -> Tensor:
     """The logarithm of the absolute value of the gamma function, accurate beside its roots too."""
     return _lgamma(x, out=out)
 
 
+@_with_torchs_names
 def div(
     a: Tensor | float,
     b: Tensor | float,
@@ -146,6 +182,7 @@ def div(
     return (trunc_div if rounding_mode == "trunc" else floor_div)(a, b, out=out)
 
 
+@_with_torchs_names
 def reciprocal(x: Tensor, precision: str = "high", out: Tensor | None = None) -> Tensor:
     """`1 / x`: IEEE 754's result, or with precision="fast" the hardware's approximation."""
     return (division.fast_reciprocal if _is_fast(precision) else division.reciprocal)(x, out=out)
@@ -157,6 +194,7 @@ def _is_fast(precision: str) -> bool:
     return precision == "fast"
 
 
+@_with_torchs_names
 def remquo(
     x: Tensor | float, y: Tensor | float, out: tuple[Tensor, Tensor] | None = None
 ) -> tuple[Tensor, Tensor]:

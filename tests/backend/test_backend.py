@@ -137,7 +137,7 @@ def test_without_torchs_private_calls(device, monkeypatch):
 @pytest.mark.parametrize("missing", ["the launcher's internals", "a known version"])
 def test_without_tritons_private_launcher(missing, monkeypatch):
     if missing == "a known version":
-        monkeypatch.setattr(gpu, "_KNOWN_LAUNCHER", "0")
+        monkeypatch.setattr(gpu.triton, "__version__", "0")
     else:
         monkeypatch.setattr(gpu, "_entry_point", lambda compiled: compiled.no_such_attribute)
     x = torch.randn(100, device="cuda")

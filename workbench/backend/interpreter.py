@@ -1,7 +1,7 @@
 """Triton's interpreter, chosen per call instead of by TRITON_INTERPRET at import."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -19,7 +19,7 @@ from workbench.backend import interpreter_launch
 from workbench.backend.interpreter_language import interpreted_language
 from workbench.backend.interpreter_syntax import rewritten
 from workbench.backend.patching import patched
-from workbench.backend.program import LANGUAGE_LOCK, Program, Slot
+from workbench.backend.program import LANGUAGE_LOCK, Launcher, Program, Slot
 
 # Launchers that size their work by the device see an H100's limits, with few processors.
 _LIMITS = {"max_shared_mem": 232448, "max_num_regs": 65536, "warpSize": 32, "multiprocessor_count": 4}
@@ -83,10 +83,10 @@ def running_on(device: torch.device) -> AbstractContextManager[Any]:
     return interpreting() if device.type == "cpu" else torch.cuda.device(device)
 
 
-def launcher(program: Program, grid: int, fixed: tuple[Any, ...]) -> Callable[[Any], None]:
-    """Make a function that interprets `program`, given its first argument. Pointers are addresses."""
+def launcher(program: Program) -> Launcher:
+    """Make a function that interprets `program`. Pointers are addresses."""
 
-    def launch(first: Any) -> None:
+    def launch(grid: int, first: Any, fixed: tuple[Any, ...]) -> None:
         with interpreting():
             kernel = rewritten(program.kernel.fn)
             values = _values(program.parameters, (first, *fixed))

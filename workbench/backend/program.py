@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +14,9 @@ from workbench.errors import BadInput
 
 # The interpreter patches triton.language for the whole process, which would derail a compile.
 LANGUAGE_LOCK = threading.RLock()
+
+Launcher = Callable[[int, Any, tuple[Any, ...]], None]
+"""It takes the number of programs, a kernel's first argument, and the rest of them."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 from types import FunctionType
 from typing import Any
@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from torch.utils import _pytree
 
 pytree = _pytree
+forward_mode = forward_ad._set_fwd_grad_enabled
 
 
 def _private(path: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,6 +33,7 @@ has_storage = _private("_C._has_storage", lambda tensor: True)
 # Where we cannot ask, assume that something is watching: the dispatcher is slower but always right.
 _dispatch_modes = _private("_C._len_torch_dispatch_stack", lambda: 1)
 _functorch_active = _private("_C._are_functorch_transforms_active", lambda: True)
+_transforms = _private("_C._functorch.get_interpreter_stack", list)
 _jit_tracing = _private("_C._is_tracing", torch.jit.is_tracing)
 _empty_on_current_gpu = _private(
     "_C._dynamo.guards._empty_strided_cuda",
@@ -41,6 +43,7 @@ _tensor_guards = _private("_C._dynamo.guards.TensorGuards", lambda *tensors, **o
 _registered_for = _private("_C._dispatch_get_registrations_for_dispatch_key", lambda key: ())
 _AUTOCAST_RULES = frozenset(_registered_for("AutocastCUDA"))
 _FORWARD_AD = vars(forward_ad)
+gpu_count = cache(torch.cuda.device_count)
 
 
 def is_watched() -> bool:
@@ -50,6 +53,13 @@ def is_watched() -> bool:
         or _functorch_active()
         or _jit_tracing()
         or _FORWARD_AD.get("_current_level", 0) >= 0
+    )
+
+
+def is_differentiating() -> bool:
+    """Whether forward mode or a torch.func gradient is at work, which a registered operator cannot serve."""
+    return _FORWARD_AD.get("_current_level", 0) >= 0 or any(
+        each.key().name == "Grad" for each in _transforms() or ()
     )
 
 
@@ -73,7 +83,7 @@ def allocator(
 ) -> Callable[[], torch.Tensor]:
     """A function that makes a new uninitialised tensor of this form."""
     shape, strides = tuple(shape), tuple(strides)
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
+    if device.type == "cuda" and gpu_count() == 1:
         return partial(_empty_on_current_gpu, shape, strides, dtype)
     return partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from decimal import Context, Decimal, localcontext
 
+import triton
 import triton.language as tl
 
 from workbench.kernels.arithmetic import Precise
@@ -33,3 +34,9 @@ with localcontext(Context(prec=50)):
     E = tl.constexpr(_base(Decimal(1)))
     TWO = tl.constexpr(_base(Decimal(2).ln()))
     TEN = tl.constexpr(_base(Decimal(10).ln()))
+
+
+@triton.constexpr_function
+def named(base: str) -> Base:
+    """A constexpr that a caller can set must be a number or a string."""
+    return {"e": E, "2": TWO, "10": TEN}[base].value

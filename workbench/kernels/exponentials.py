@@ -6,7 +6,7 @@ from torch import Tensor
 
 from workbench.kernels import fixups
 from workbench.kernels.arithmetic import fma, high, like, low, polynomial, power_of_two, rounder
-from workbench.kernels.bases import TEN, TWO, E
+from workbench.kernels.bases import TEN, TWO, E, named
 from workbench.kernels.coefficients import EXP_TAIL
 from workbench.kernels.elementwise import elementwise
 from workbench.kernels.primitives import approximate_exp2, signed
@@ -40,28 +40,30 @@ def by_hardware(x: tl.tensor, BASE: tl.constexpr, dtype: tl.constexpr) -> tl.ten
     return approximate_exp2(x * BASE.log2.nearest, dtype.is_bf16())
 
 
-def _exp_gradient(grad: Tensor, x: Tensor) -> Tensor:
-    return grad * exp(x)
+def _second_derivatives(outer: Tensor, grad: Tensor, x: Tensor, BASE: str) -> tuple[Tensor, Tensor]:
+    slope = exp_backward(outer, x, BASE=BASE)
+    return slope, slope * grad * named(BASE).ln.nearest
 
 
-def _exp2_gradient(grad: Tensor, x: Tensor) -> Tensor:
-    return grad * exp2(x) * TWO.value.ln.nearest
+@elementwise(backward=_second_derivatives)
+def exp_backward(grad: tl.tensor, x: tl.tensor, dtype: tl.constexpr, BASE: tl.constexpr = "e") -> tl.tensor:
+    """Computing the power again moves no more bytes than reading it would, and spares a rounding."""
+    OF: tl.constexpr = named(BASE)
+    power = by_hardware(x, OF, dtype) if dtype.primitive_bitwidth == 16 else by_polynomial(x, OF)
+    return grad * power * like(OF.ln.nearest, x)
 
 
-def _exp10_gradient(grad: Tensor, x: Tensor) -> Tensor:
-    return grad * exp10(x) * TEN.value.ln.nearest
-
-
-@elementwise(to_float=True, backward=_exp_gradient, tuned=True)
+@elementwise(to_float=True, backward=exp_backward, tuned=True, autocast=True)
 def exp(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return fixups.evaluate(x, by_hardware, by_polynomial, E, EXP_FIXUPS, dtype)
 
 
-@elementwise(to_float=True, backward=_exp2_gradient, tuned=True)
+@elementwise(to_float=True, backward=exp_backward.configure(BASE="2"), tuned=True)
 def exp2(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return fixups.evaluate(x, by_hardware, by_polynomial, TWO, EXP2_FIXUPS, dtype)
 
 
-@elementwise(to_float=True, backward=_exp10_gradient, tuned=True)
+# torch has no exp10, and its autocast widens the pow that stands for it.
+@elementwise(to_float=True, backward=exp_backward.configure(BASE="10"), tuned=True, autocast=True)
 def exp10(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return fixups.evaluate(x, by_hardware, by_polynomial, TEN, EXP10_FIXUPS, dtype)

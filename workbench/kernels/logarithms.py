@@ -1,15 +1,14 @@
 """log, log2 and log10: a polynomial, or for 16 bits on a chip that was swept, the hardware's lg2."""
 
-from functools import partial
-
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from workbench.kernels import fixups
 from workbench.kernels.arithmetic import INFINITY, fma, high, like, low, negated, polynomial, smallest_normal
-from workbench.kernels.bases import TEN, TWO, Base, E
+from workbench.kernels.bases import TEN, TWO, Base, E, named
 from workbench.kernels.coefficients import LOG_TAIL
+from workbench.kernels.division import quotient
 from workbench.kernels.elementwise import elementwise
 from workbench.kernels.primitives import approximate_log2, full_reciprocal, signed
 
@@ -74,20 +73,26 @@ def by_hardware(x: tl.tensor, BASE: tl.constexpr, dtype: tl.constexpr) -> tl.ten
     return approximate_log2(x, dtype.is_bf16()) * BASE.of_two.nearest
 
 
-def _gradient(base: tl.constexpr, grad: Tensor, x: Tensor) -> Tensor:
-    return grad / (x * base.value.ln.nearest)
+def _second_derivatives(outer: Tensor, grad: Tensor, x: Tensor, BASE: str) -> tuple[Tensor, Tensor]:
+    slope = log_backward(outer, x, BASE=BASE)
+    return slope, -slope * grad / x
 
 
-@elementwise(to_float=True, backward=partial(_gradient, E), tuned=True)
+@elementwise(backward=_second_derivatives)
+def log_backward(grad: tl.tensor, x: tl.tensor, dtype: tl.constexpr, BASE: tl.constexpr = "e") -> tl.tensor:
+    return quotient(grad, x * like(named(BASE).ln.nearest, x), dtype)
+
+
+@elementwise(to_float=True, backward=log_backward, tuned=True, autocast=True)
 def log(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return fixups.evaluate(x, by_hardware, by_polynomial, E, LOG_FIXUPS, dtype)
 
 
-@elementwise(to_float=True, backward=partial(_gradient, TWO), tuned=True)
+@elementwise(to_float=True, backward=log_backward.configure(BASE="2"), tuned=True, autocast=True)
 def log2(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return fixups.evaluate(x, by_hardware, by_polynomial, TWO, LOG2_FIXUPS, dtype)
 
 
-@elementwise(to_float=True, backward=partial(_gradient, TEN), tuned=True)
+@elementwise(to_float=True, backward=log_backward.configure(BASE="10"), tuned=True, autocast=True)
 def log10(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return fixups.evaluate(x, by_hardware, by_polynomial, TEN, LOG10_FIXUPS, dtype)

@@ -12,8 +12,14 @@ from workbench.kernels.elementwise import elementwise
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
-def _backward(grad: torch.Tensor, x: Any, toward: Any) -> tuple[torch.Tensor, torch.Tensor]:
-    return torch.where(x != toward, grad, 0), torch.zeros_like(grad)
+def _second_derivatives(outer: Any, grad: torch.Tensor, x: Any, toward: Any) -> tuple[torch.Tensor, ...]:
+    slope, zeros = nextafter_backward(outer[0], x, toward)
+    return slope, zeros, zeros
+
+
+@elementwise(outputs=2, backward=_second_derivatives)
+def nextafter_backward(grad: tl.tensor, x: tl.tensor, toward: tl.tensor) -> tl.tuple:
+    return tl.where(x == toward, 0.0, grad), tl.zeros_like(grad)
 
 
 @triton.jit
@@ -21,7 +27,7 @@ def _blend(mask: tl.tensor, where_set: tl.tensor, elsewhere: tl.tensor) -> tl.te
     return (where_set & mask) | (elsewhere & ~mask)
 
 
-@elementwise(dtypes=FLOATS, bits=True, backward=_backward, tuned=True)
+@elementwise(dtypes=FLOATS, bits=True, backward=nextafter_backward, tuned=True)
 def nextafter(x: tl.tensor, toward: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     # Each test leaves its answer in a lane's top bit and never carries out of the lane, so two
     # 16-bit values share a register. Comparisons and selects would take them one at a time.

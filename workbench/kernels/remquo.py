@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from workbench.kernels.arithmetic import INFINITY, fma, like, negated, power_of_two, rounder, smallest_normal
+from workbench.kernels.division import precise
 from workbench.kernels.elementwise import elementwise
 from workbench.kernels.primitives import anywhere, full_reciprocal, sign_bit, signed
 
@@ -64,17 +65,25 @@ def modulus(a: tl.tensor, b: tl.tensor) -> tl.tuple:
     return tl.where(divides, rest, tl.where(defined, a, INFINITY * 0)), tl.where(divides, count, 0)
 
 
-def _gradients(grads: tuple[torch.Tensor, ...], x: Any, y: Any) -> tuple[torch.Tensor, torch.Tensor]:
-    with torch.no_grad():  # the whole quotient, of which the second output has only the low bits
-        wide = torch.promote_types(grads[0].dtype, torch.float32)
-        x, y, rest = (
-            torch.as_tensor(each, dtype=wide, device=grads[0].device) for each in (x, y, remquo(x, y)[0])
-        )
-        multiple = (x / y - rest / y).round()  # x - rest could overflow
-    return grads[0], -grads[0] * multiple
+def _second_derivatives(outer: Any, grad: torch.Tensor, x: Any, y: Any) -> tuple[torch.Tensor, None, None]:
+    return outer[0] + remquo_backward(outer[1], x, y)[1], None, None
 
 
-@elementwise(outputs=[None, torch.int32], to_float=True, backward=_gradients, tuned=True)
+@elementwise(outputs=2, backward=_second_derivatives)
+def remquo_backward(grad: tl.tensor, x: tl.tensor, y: tl.tensor) -> tl.tuple:
+    """The slope in y is the whole multiple, of which the second output has only the low bits."""
+    WHOLE: tl.constexpr = 2.0**x.dtype.fp_mantissa_width
+    size, divisor = tl.abs(x), tl.abs(y)
+    multiple = precise(size, divisor)
+    multiple = tl.where(multiple < WHOLE, multiple + WHOLE - WHOLE, multiple)
+    # A quotient that was rounded onto a half has gone to the even side, and the exact rest says if rightly.
+    twice = 2 * fma(negated(multiple), divisor, size)
+    multiple += (twice > divisor).to(x.dtype) - (twice < negated(divisor)).to(x.dtype)
+    multiple = tl.where((divisor == 0) | (size == INFINITY), INFINITY * 0, multiple)
+    return grad, grad * tl.where((x < 0) == (y < 0), negated(multiple), multiple)
+
+
+@elementwise(outputs=[None, torch.int32], to_float=True, backward=remquo_backward, tuned=True)
 def remquo(x: tl.tensor, y: tl.tensor) -> tl.tuple:
     rest, count = modulus(tl.abs(x), tl.abs(y))
     short = tl.abs(y) - rest  # exact where it is the smaller

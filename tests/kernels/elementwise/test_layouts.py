@@ -148,7 +148,7 @@ def test_negative_bit_views(dtype, device):
 @given(st.integers(1, 2**31 - 1), st.integers(0, 2**31 - 1))
 @settings(max_examples=2000)
 def test_division_by_multiplication(size, n):
-    _, multiplier, shift = (each.value for each in geometry.divisor(size))
+    _, multiplier, shift = geometry.divisor(size)
     for value in (n, n // size * size, max(n // size * size - 1, 0)):
         assert ((value * (multiplier % 2**32) >> 32) + value) % 2**32 >> shift == value // size
 

@@ -7,6 +7,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import workbench as wb
 from tests.support import assert_same
 from workbench import ops
+from workbench.backend import interpreter
+from workbench.kernels.division import div
+from workbench.kernels.elementwise import function
 from workbench.kernels.rad2deg import rad2deg
 
 
@@ -56,8 +59,8 @@ def test_a_gradient_is_never_silently_dropped():
         doubled(x).sum().backward()
     with pytest.raises(RuntimeError, match="out= does not support gradients"):
         ops.rad2deg(x, out=torch.empty(3, dtype=torch.float64))
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        ops.rad2deg(forward_ad.make_dual(x.detach(), torch.ones_like(x)))
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="doubled has no gradient"):
+        doubled(forward_ad.make_dual(x.detach(), torch.ones_like(x)))
     with torch.no_grad():
         assert_same(doubled(x), x + x)
 
@@ -94,13 +97,49 @@ def test_tracers_and_vmap_see_the_operator():
 def test_a_repeated_form_is_not_mistaken_for_a_call_that_differs(device):
     buffer, fresh = torch.randn(2, 256, device=device), rad2deg.configure()
     x = buffer[0, :128]
-    assert_same(fresh(x), torch.rad2deg(x))
+    for _ in range(2):
+        assert_same(fresh(x), torch.rad2deg(x))
     for other in (buffer[1, :128], buffer[0, 1:129], buffer[0, ::2], x.double(), torch._neg_view(x), x.cpu()):
         assert_same(fresh(other), torch.rad2deg(other))
     assert fresh(x.clone().requires_grad_()).requires_grad
     assert "workbench.rad2deg" in make_fx(lambda y: fresh(y))(x).code
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        fresh(forward_ad.make_dual(x.clone(), torch.ones_like(x)))
+    with forward_ad.dual_level():
+        assert_same(
+            forward_ad.unpack_dual(fresh(forward_ad.make_dual(x.clone(), x))).tangent, torch.rad2deg(x)
+        )
+
+
+def test_repeats_with_numbers_offsets_and_gradients_keep_apart(device):
+    buffer, fresh = torch.arange(1.0, 41, device=device), div.configure()
+    leaf = buffer[:8].clone().requires_grad_()
+    operands = [
+        buffer[:8],
+        buffer[1:9],
+        buffer[5:13],
+        buffer[2:10],
+        buffer[:8].int(),
+        leaf,
+        2,
+        3.0,
+        buffer[4],
+    ]
+    calls = [(a, b) for a in operands[::2] for b in operands if torch.is_tensor(a) or torch.is_tensor(b)]
+    # The second call of a form leaves a guard, and the third passes through it.
+    for enabled in (False, True, True):
+        with torch.set_grad_enabled(enabled):
+            for a, b in calls:
+                got, wanted = fresh(a, b), torch.div(a, b)
+                torch.testing.assert_close((got, got.requires_grad), (wanted, wanted.requires_grad))
+
+
+def test_new_shapes_share_a_program_and_the_plans_stay_bounded(monkeypatch):
+    fresh, loads, load = rad2deg.configure(), [], interpreter.launcher
+    monkeypatch.setattr(function, "_MOST_PLANS", 4)
+    monkeypatch.setattr(interpreter, "launcher", lambda program: (loads.append(program), load(program))[1])
+    for size in [*range(132, 180, 4)] * 2:
+        for x in torch.randn(2, size):
+            assert_same(fresh(x), torch.rad2deg(x))
+    assert len(loads) == 1 and len(fresh._plans) <= 4 and 0 < len(fresh._repeats) <= 4
 
 
 def test_a_redefined_function_does_not_replace_the_first():

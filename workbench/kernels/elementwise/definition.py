@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -27,6 +27,11 @@ class Definition(Configured):
     backward: Callable[..., Any] | None
     overrides: Mapping[str, Constant] = field(default_factory=dict)
     tuned: bool = False
+    autocast: bool = False
+    widened: bool = False
+    """This is the form for autocast, which promotes 16-bit floats to float32."""
+    kept: tuple[int, ...] | None = None
+    """Only these outputs are wanted, so the compiler drops the work and the loads of the others."""
 
     def __post_init__(self) -> None:
         expected = [*self.inputs, *self.table_names, *self.constant_names]
@@ -37,6 +42,13 @@ class Definition(Configured):
         if "out" in self.parameters:
             raise TypeError(f"{self.name} cannot have a parameter named 'out': callers pass their output so")
         self.check_constants(self.overrides)
+        if self.has_fused_backward:
+            fused, takes = cast(Any, self.backward).definition, len(self.float_outputs) + len(self.inputs)
+            if len(fused.inputs) < takes or len(fused.outputs) != len(self.inputs):
+                raise TypeError(
+                    f"{self.name}'s backward must take {takes} inputs (a gradient for each float output, "
+                    f"then {', '.join(self.inputs)}) and have outputs={len(self.inputs)}"
+                )
 
     @cached_property
     def name(self) -> str:
@@ -57,6 +69,24 @@ class Definition(Configured):
     @cached_property
     def inputs(self) -> tuple[str, ...]:
         return tuple(name for name in self.parameters if name not in (*self.tables, *self.constant_names))
+
+    @cached_property
+    def stored(self) -> tuple[int, ...]:
+        return self.kept or tuple(range(len(self.outputs)))
+
+    @cached_property
+    def float_outputs(self) -> tuple[int, ...]:
+        return tuple(i for i, dtype in enumerate(self.outputs) if dtype is None or dtype.is_floating_point)
+
+    @cached_property
+    def has_fused_backward(self) -> bool:
+        return isinstance(self.backward, Configured)
+
+    @cached_property
+    def shared_constants(self) -> tuple[str, ...]:
+        """The constexprs that a fused backward pass has too, and takes from the call."""
+        theirs = cast(Any, self.backward).definition.constant_names if self.has_fused_backward else ()
+        return tuple(name for name in self.constant_names if name in theirs and name != "dtype")
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -9,20 +9,21 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor, get_default_dtype, is_grad_enabled
+from torch import Tensor, get_default_dtype, is_autocast_enabled, is_grad_enabled
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.nn import Parameter
 
-from workbench.backend.device import Chip, chip_named
+from workbench.backend import gpu, interpreter
+from workbench.backend.device import Chip, chip_named, platform_of, warp_size
 from workbench.backend.patching import ENGINE_WATCHERS
 from workbench.backend.program import Compiled
 from workbench.backend.source import Configured
-from workbench.backend.torch_compat import is_watched
-from workbench.kernels.elementwise import program, promotion, registration, targets
+from workbench.backend.torch_compat import is_differentiating, is_watched
+from workbench.kernels.elementwise import derivatives, promotion, registration, repeats, targets
 from workbench.kernels.elementwise.definition import Constant, Definition, Table, output_dtypes
 from workbench.kernels.elementwise.plan import Plan
-from workbench.kernels.elementwise.repeats import Repeats
+from workbench.kernels.elementwise.program import Programs
 from workbench.kernels.elementwise.settings import Launch, launch_table
 
 _MOST_PLANS = 4096
@@ -35,11 +36,21 @@ class Elementwise(Configured):
         update_wrapper(self, definition.math.fn)
         self.math = definition.math
         self.definition, self._origin = definition, origin
-        self._name, self._inputs, self._outputs = definition.name, definition.inputs, len(definition.outputs)
+        self._name, self._inputs, self._outputs = definition.name, definition.inputs, len(definition.stored)
+        self._count = len(self._inputs)
         self._plans: dict[tuple[Any, ...], Plan] = {}
-        self._repeats = Repeats()
+        self._repeats: repeats.Repeats = {}
+        self._programs: dict[torch.device, Programs] = {}
         self._tables: dict[tuple[torch.dtype, torch.device], list[Tensor]] = {}
-        self.op = registration.register(definition, partial(self._run, dispatched=True))
+        self._partial = {definition.stored: self}
+        self._widened = (
+            Elementwise(replace(definition, autocast=False, widened=True, tuned=False))
+            if definition.autocast
+            else None
+        )
+        self.op = registration.register(definition, partial(self._run, dispatched=True), self)
+        self._eager = derivatives.eager_function(definition).apply
+        self._transformed = derivatives.transformed_function(definition, self._call_op, self).apply
 
     def __repr__(self) -> str:
         return f"<elementwise {self._name}({', '.join(self._inputs)})>"
@@ -54,22 +65,43 @@ class Elementwise(Configured):
         return partial(self._origin.configure, self.definition.launch, **self.definition.overrides), ()
 
     def __call__(self, *inputs: Any, out: Any = None, **constants: Any) -> Any:
-        if len(inputs) != len(self._inputs):
+        if len(inputs) != self._count:
             inputs = self._bind(inputs, constants)
         if out is None:
+            if (
+                self._widened
+                and is_autocast_enabled("cuda")
+                and any(getattr(x, "is_cuda", 0) for x in inputs)
+            ):
+                return self._widened(*inputs, **constants)
             operands = inputs
         elif type(out) is Tensor and self._outputs == 1:
             operands = inputs + (out,)
         else:
             operands = inputs + targets.as_targets(self._name, out, self._outputs)
-        if is_compiling() or is_watched():
+        if is_dynamo_compiling() or is_watched():
             return self._dispatch(operands, constants)
         if ENGINE_WATCHERS:
             return ENGINE_WATCHERS[-1](
                 self, inputs, constants, partial(self._run, operands, constants, False)
             )
-        result = None if constants else self._repeats.run(operands)
-        return self._run(operands, constants, False) if result is None else result
+        try:
+            known = () if constants else self._repeats[getattr(inputs[0], "shape", None)]
+        except (KeyError, RuntimeError, TypeError):  # A nested or symbolic shape is no key.
+            known = ()
+        for match, plan, requires_grad in known:
+            if arguments := match(operands):
+                if not (requires_grad and is_grad_enabled()):
+                    return plan.run(operands, arguments)
+                if out is None:
+                    return self._eager((plan, arguments, constants), *inputs)
+        return self._run(operands, constants, False, repeatable=not constants)
+
+    def only(self, outputs: tuple[int, ...]) -> "Elementwise":
+        """The function that computes and stores just these of the outputs."""
+        if outputs not in self._partial:
+            self._partial[outputs] = Elementwise(replace(self.definition, kept=outputs, tuned=False))
+        return self._partial[outputs]
 
     @property
     def input_count(self) -> int:
@@ -95,78 +127,107 @@ class Elementwise(Configured):
     def launch_for(self, chip: Chip, inputs: tuple[Any, ...], constants: dict[str, Any]) -> Compiled:
         if len(inputs) != len(self._inputs):
             inputs = self._bind(inputs, constants := dict(constants))
-        result = promotion.describe(self.definition, inputs)
-        outs = [
-            torch.empty_strided(result.shape, result.strides, dtype=d, device="meta") for d in result.dtypes
-        ]
-        tables = self._tables_for(result.common, torch.device("cpu"))
-        prepared = program.prepare(
-            self.definition, [*inputs, *outs], result, tables, constants, chip.platform, chip.target.warp_size
+        tables = partial(self._tables_for, torch.device("cpu"))
+        programs = Programs(
+            self.definition, chip.platform, chip.target.warp_size, tables, lambda x: x.compile(chip.target)
         )
-        return Compiled(prepared.program.compile(chip.target), prepared.grid)
+        return Compiled(*programs.prepare(inputs, promotion.describe(self.definition, inputs), constants)[:2])
 
     def forget_plans(self) -> None:
-        self._plans.clear()
-        self._repeats.clear()
+        for kept in (self._plans, self._repeats, self._programs):
+            kept.clear()
         vars(self.definition).pop("source_hash", None)
+        for variant in (*self._partial.values(), self._widened):
+            if variant and variant is not self:
+                variant.forget_plans()
 
-    def _run(self, operands: tuple[Any, ...], constants: Mapping[str, Any], dispatched: bool) -> Any:
+    def _run(
+        self,
+        operands: tuple[Any, ...],
+        constants: Mapping[str, Any],
+        dispatched: bool,
+        repeatable: bool = False,
+    ) -> Any:
         """Launch directly, unless an operand needs the dispatcher, which would double the host cost."""
         form: tuple[Any, ...] = (get_default_dtype(), repr(constants) if constants else None)
-        arguments = []
+        arguments, requires_grad = [], False
         for x in operands:
             kind = type(x)
             if kind is float or kind is int or kind is bool:
                 form += (kind,)
                 arguments.append(x)
-            elif dispatched or (
-                (kind is Tensor or kind is Parameter) and not (x.requires_grad and is_grad_enabled())
-            ):
+            elif dispatched or kind is Tensor or kind is Parameter:
                 try:
                     address = x.data_ptr()
-                except RuntimeError:  # it has no storage
+                except RuntimeError:  # It has no storage, as when a transform has wrapped it.
                     promotion.check_supported(self._name, x)
-                    raise
+                    if dispatched:
+                        raise
+                    return self._dispatch(operands, constants)
                 form += (x.dtype, x.shape, x.stride(), x.device, address & 15, x.is_neg())
                 arguments.append(address)
+                requires_grad |= x.requires_grad
             else:
                 return self._dispatch(operands, constants)
+        inputs, outs = operands[: self._count], operands[self._count :]
+        requires_grad = requires_grad and not dispatched and is_grad_enabled()
+        if requires_grad and outs:
+            self._refuse_gradients()
         plan = self._plans.get(form)
         if plan is None:
-            inputs, outs = operands[: len(self._inputs)], operands[len(self._inputs) :]
             result = promotion.describe(self.definition, inputs)
             self.definition.constants(constants)  # checked before anything is resized
             if outs and targets.prepare(self._name, outs, result, inputs):
                 return self._run(operands, constants, dispatched)
             if len(self._plans) >= _MOST_PLANS:
-                self.forget_plans()
-            tables = self._tables_for(result.common, result.device)
-            plan = self._plans[form] = Plan(self.definition, inputs, outs, result, tables, constants)
-            # A dtype that no input has may be torch's default, which can change between calls.
-            if not (constants or dispatched) and any(
-                getattr(x, "dtype", None) == result.common for x in inputs
-            ):
-                self._repeats.remember(operands, plan)
+                self._plans.clear()
+                self._repeats.clear()
+            programs = self._programs_on(result.device)
+            plan = self._plans[form] = Plan(self.definition, inputs, outs, result, programs, constants)
+        elif repeatable:  # Many shapes never come back, so a guard waits for the second call.
+            repeats.remember(self._repeats, operands, plan)
+        if requires_grad:
+            return self._eager((plan, arguments, constants), *inputs)
         return plan.run(operands, arguments)
 
+    def _programs_on(self, device: torch.device) -> Programs | None:
+        if device not in self._programs and device.type != "meta":
+            if device.type not in ("cpu", "cuda"):
+                raise RuntimeError(f"{self._name} runs on cuda and cpu tensors, not on {device.type}")
+            load = (
+                interpreter.launcher if device.type == "cpu" else partial(gpu.launcher, device=device.index)
+            )
+            tables = partial(self._tables_for, device)
+            self._programs[device] = Programs(
+                self.definition, platform_of(device), warp_size(device), tables, load
+            )
+        return self._programs.get(device)
+
     def _dispatch(self, operands: tuple[Any, ...], constants: Mapping[str, Any]) -> Any:
-        inputs, outs = operands[: len(self._inputs)], operands[len(self._inputs) :]
-        tensors = [each if isinstance(each, Tensor) else None for each in inputs]
-        numbers = [None if isinstance(each, Tensor) else self._number(each) for each in inputs]
-        for each in (*tensors, *outs):
-            if each is None:
-                continue
-            if outs and each.requires_grad and is_grad_enabled():
-                raise RuntimeError(
-                    f"{self._name}: out= does not support gradients, but an argument needs one"
-                )
-            if not is_compiling() and forward_ad.unpack_dual(each).tangent is not None:
-                raise NotImplementedError(f"{self._name} does not support forward-mode differentiation")
-        results = self.op(*tensors, *numbers, repr(tuple(constants.items())) if constants else None)
+        inputs, outs = operands[: self._count], operands[self._count :]
+        inputs = tuple(each if isinstance(each, Tensor) else self._number(each) for each in inputs)
+        for each in operands if outs else ():
+            if isinstance(each, Tensor) and (
+                (each.requires_grad and is_grad_enabled())
+                or (not is_compiling() and forward_ad.unpack_dual(each).tangent is not None)
+            ):
+                self._refuse_gradients()
+        if not is_compiling() and is_differentiating():
+            results = self._transformed(tuple(constants.items()), *inputs)
+        else:
+            results = self._call_op(inputs, constants)
         if not outs:
             return results
         targets.copy_into(self._name, outs, results if self._outputs > 1 else (results,), inputs)
         return outs if self._outputs > 1 else outs[0]
+
+    def _call_op(self, inputs: Sequence[Any], constants: Mapping[str, Any]) -> Any:
+        tensors = [each if isinstance(each, Tensor) else None for each in inputs]
+        numbers = [None if isinstance(each, Tensor) else each for each in inputs]
+        return self.op(*tensors, *numbers, repr(tuple(constants.items())) if constants else None)
+
+    def _refuse_gradients(self) -> None:
+        raise RuntimeError(f"{self._name}: out= does not support gradients, but an argument needs one")
 
     def _number(self, value: Any) -> Any:
         if isinstance(value, (bool, int, float, torch.SymInt, torch.SymFloat)):
@@ -186,7 +247,7 @@ class Elementwise(Configured):
             )
         return inputs + tuple(keywords.pop(each.name, each.default) for each in rest)
 
-    def _tables_for(self, dtype: torch.dtype, device: torch.device) -> list[Tensor]:
+    def _tables_for(self, device: torch.device, dtype: torch.dtype) -> list[Tensor]:
         if (dtype, device) not in self._tables:
             sources = [self.definition.tables[name] for name in self.definition.table_names]
             built = [source if isinstance(source, Tensor) else source(dtype) for source in sources]
@@ -206,6 +267,7 @@ def elementwise(
     launch: Launch | Mapping[Any, Launch] | None = None,
     backward: Callable[..., Any] | None = None,
     tuned: bool = False,
+    autocast: bool = False,
 ) -> Any:
     """Turn per-element Triton math into a torch-style function.
 
@@ -220,7 +282,9 @@ def elementwise(
     tables: for each named parameter a tensor, or a function from dtype to tensor; it gets a pointer.
     launch: a Launch, or a mapping to them from dtype, platform, (platform, dtype) or None.
     backward: `backward(grad, *inputs, **constexprs)` returns a gradient or None for each input.
+        If it is an `@elementwise` function itself, the backward pass is one fused kernel.
     tuned: dense calls take the winner that tuning has stored for this source, GPU and dtype, if any.
+    autocast: under autocast on a GPU, 16-bit inputs give a float32 result, as for torch.exp.
     """
     if math is None:
         return partial(
@@ -233,6 +297,7 @@ def elementwise(
             launch=launch,
             backward=backward,
             tuned=tuned,
+            autocast=autocast,
         )
     for name, table in (tables or {}).items():
         if not (isinstance(table, Tensor) or callable(table)):
@@ -253,5 +318,6 @@ def elementwise(
         launch=launch_table(launch),
         backward=backward,
         tuned=tuned,
+        autocast=autocast,
     )
     return Elementwise(definition)

@@ -1,12 +1,9 @@
 """Choosing a walk for a layout, and the sizes and strides that it is launched with."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import compress
 from math import prod
 from typing import Any, NamedTuple
-
-from triton import cdiv, next_power_of_2
 
 from workbench.backend.device import Platform
 from workbench.kernels.elementwise import walks
@@ -26,13 +23,6 @@ class Memory(NamedTuple):
     misalignment: int
 
 
-class Multiple(NamedTuple):
-    """An integer argument, and a factor of it that the compiler may rely on."""
-
-    value: int
-    of: int = 1
-
-
 class Walk(NamedTuple):
     kernel: Any
     grid: int
@@ -44,28 +34,43 @@ class Walk(NamedTuple):
     axes: Sequence[Dimension]
     """The one or two dimensions on which a stride of 0 or 1 is compiled in."""
     arguments: tuple[Any, ...]
+    factors: tuple[Any, ...]
+    """For each integer among the arguments, a factor of it that the compiler may rely on."""
 
 
-def divisor(size: int) -> tuple[Multiple, ...]:
+def cdiv(size: int, step: int) -> int:
+    """Triton's own costs microseconds on the host."""
+    return -(-size // step)
+
+
+def divisor(size: int) -> tuple[int, int, int]:
     """`size`, with m and s such that n // size == (umulhi(n, m) + n) >> s for all n below 2^31.
 
     Granlund and Montgomery's round-up method: 2^32 + m is the reciprocal. m is passed as an int32.
     """
     shift = (size - 1).bit_length()
     multiplier = (((1 << shift) - size) << 32) // size + 1
-    return Multiple(size), Multiple(multiplier - (multiplier >> 31 << 32)), Multiple(shift)
+    return size, multiplier - (multiplier >> 31 << 32), shift
 
 
-@dataclass(frozen=True)
 class Planner:
     """The default sizes here, in vectors or elements a thread, were the fastest on the H100."""
 
-    dimensions: Sequence[Dimension]
-    memory: Sequence[Memory]
-    inputs: int
-    launch: Launch
-    warp_size: int
-    platform: Platform
+    def __init__(
+        self,
+        dimensions: Sequence[Dimension],
+        memory: Sequence[Memory],
+        inputs: int,
+        launch: Launch,
+        warp_size: int,
+        platform: Platform,
+    ) -> None:
+        self.dimensions, self.memory, self.inputs = dimensions, memory, inputs
+        self.launch, self.warp_size, self.platform = launch, warp_size, platform
+        self.strides = [*zip(*[each.strides for each in dimensions], strict=True)]
+        """Those of each operand."""
+        self.vector = VECTOR_BYTES // max([x.itemsize for x in compress(memory, map(any, self.strides))])
+        """Elements in a vector of the widest operand that is more than one value."""
 
     def walk(self) -> Walk:
         inner, *outer = self.dimensions
@@ -83,26 +88,24 @@ class Planner:
 
     def _flat(self, vectorised: Vectorised) -> Walk:
         count, lanes = self.dimensions[0].size, self._lanes(vectorised)
-        warps, block = self._size(self._vector() * self._loads_in_flight(vectorised))
+        warps, block = self._size(self.vector * self._loads_in_flight(vectorised))
         block = self._enlarged(block, count, INTERPRETER_BLOCK)
         ragged = count % lanes != 0
-        arguments = (Multiple(count, 1 if ragged else lanes),)
-        return Walk(
-            walks.flat, cdiv(count, block), warps, 1, block, ragged, vectorised, self.dimensions, arguments
-        )
+        grid, arguments = cdiv(count, block), ((count,), (1 if ragged else lanes,))
+        return Walk(walks.flat, grid, warps, 1, block, ragged, vectorised, self.dimensions, *arguments)
 
     def _loads_in_flight(self, vectorised: Vectorised) -> int:
         """A lone input needs more to keep the memory busy, but in 16 bits the H200 is faster with one."""
-        if sum(vectorised[: self.inputs]) > 1 or (self._vector() == 8 and "H200" in self.platform.device):
+        if sum(vectorised[: self.inputs]) > 1 or (self.vector == 8 and "H200" in self.platform.device):
             return 1
-        return 4 if self._vector() >= 8 else 2
+        return 4 if self.vector >= 8 else 2
 
     def _transposing_tiles(self, across: int) -> Walk | None:
         inner, second = self.dimensions[0], self.dimensions[across]
         vectorised: Vectorised = [1 in steps for steps in zip(inner.strides, second.strides, strict=True)]
         lanes = self._lanes(vectorised)
         if self._starts_aligned(vectorised) and inner.size % lanes == 0 and second.size % lanes == 0:
-            warps, block = self._size(4 * self._vector())
+            warps, block = self._size(4 * self.vector)
         else:  # every element then needs registers for an address of its own
             vectorised, lanes = self._none(), 1
             warps, block = self._size(8, warps=8)
@@ -113,11 +116,11 @@ class Planner:
         )
 
     def _broadcasting_tiles(self, vectorised: Vectorised) -> Walk | None:
-        if not any(0 in strides[:2] and any(strides) for strides in self._strides_by_operand()):
+        if not any(0 in strides[:2] and any(strides) for strides in self.strides):
             return None
-        warps, block = self._size(4 * self._vector())
+        warps, block = self._size(4 * self.vector)
         # With one vector a thread across the tile, a broadcast row is loaded where it is used.
-        columns = min(self.warp_size * warps * self._vector(), block // self._fewest_rows())
+        columns = min(self.warp_size * warps * self.vector, block // self._fewest_rows())
         factors = (self._lanes(vectorised), 1)
         return self._tiles(1, warps, block // columns, columns, vectorised, factors, least_fill=0.8)
 
@@ -139,9 +142,8 @@ class Planner:
         columns = self._enlarged(columns, width, max(INTERPRETER_BLOCK // rows, 1))
         rows = self._enlarged(rows, height, max(INTERPRETER_BLOCK // columns, 1))
         counts = [cdiv(width, columns), cdiv(height, rows), *(each.size for each in batch)]
-        sizes = (Multiple(width, factors[0]), Multiple(height, factors[1]))
-        arguments = (sizes, tuple(map(divisor, counts[:-1])), self._strides([*axes, *batch], vectorised))
-        return Walk(walks.tiles, prod(counts), warps, rows, columns, False, vectorised, axes, arguments)
+        arguments = self._arguments((width, height), factors, counts, [*axes, *batch], vectorised)
+        return Walk(walks.tiles, prod(counts), warps, rows, columns, False, vectorised, axes, *arguments)
 
     def _chunks(self, lanes: int, vectorised: Vectorised, ragged: bool = False) -> Walk:
         inner, *outer = self.dimensions
@@ -149,15 +151,13 @@ class Planner:
         counts = [cdiv(inner.size + (lanes - 1) * ragged, lanes), *(each.size for each in outer)]
         rows = max(block // lanes, self._fewest_rows())
         rows = self._enlarged(rows, prod(counts), max(INTERPRETER_BLOCK // lanes, 1))
-        sizes = (Multiple(inner.size), Multiple(prod(counts)))
-        arguments = (sizes, tuple(map(divisor, counts[:-1])), self._strides(self.dimensions, vectorised))
-        return Walk(
-            walks.chunks, cdiv(prod(counts), rows), warps, rows, lanes, ragged, vectorised, [inner], arguments
-        )
+        grid = cdiv(prod(counts), rows)
+        arguments = self._arguments((inner.size, prod(counts)), (1, 1), counts, self.dimensions, vectorised)
+        return Walk(walks.chunks, grid, warps, rows, lanes, ragged, vectorised, [inner], *arguments)
 
     def _disagreeing_axis(self) -> int:
         """The fastest axis of the first operand for which that is not the output's fastest, or else 0."""
-        for strides in self._strides_by_operand():
+        for strides in self.strides:
             if strides[0] > (smallest := min(filter(None, strides), default=0)):
                 return strides.index(smallest)
         return 0
@@ -165,46 +165,43 @@ class Planner:
     def _can_realign(self, along_rows: Vectorised) -> bool:
         """Shifting needs one item size, outputs that are cut alike, and rows worth the extra chunk."""
         sizes = {each.itemsize for each in compress(self.memory, along_rows)}
-        outputs = set(list(zip(self.memory, self._strides_by_operand(), strict=True))[self.inputs :])
+        outputs = set(list(zip(self.memory, self.strides, strict=True))[self.inputs :])
         return (
             len(sizes) == 1 and len(outputs) == 1 and self.dimensions[0].size >= 4 * self._lanes(along_rows)
         )
 
     def _starts_aligned(self, vectorised: Vectorised) -> bool:
         """Whether each run of consecutive elements of these operands starts on a multiple of 16 bytes."""
-        return all(
-            each.misalignment == 0
-            and sum(stride * each.itemsize % VECTOR_BYTES != 0 for stride in strides) <= 1
-            for each, strides in compress(
-                zip(self.memory, self._strides_by_operand(), strict=True), vectorised
-            )
-        )
+        for (itemsize, misalignment), strides in compress(
+            zip(self.memory, self.strides, strict=True), vectorised
+        ):
+            if misalignment or len([step for step in strides if step * itemsize % VECTOR_BYTES]) > 1:
+                return False
+        return True
 
-    def _strides(self, dimensions: Sequence[Dimension], vectorised: Vectorised) -> tuple[Any, ...]:
-        return tuple(
-            tuple(
-                Multiple(d.strides[position], VECTOR_BYTES // each.itemsize if vectors else 1)
-                for d in dimensions
-            )
-            for position, (each, vectors) in enumerate(zip(self.memory, vectorised, strict=True))
-        )
-
-    def _strides_by_operand(self) -> list[tuple[int, ...]]:
-        return list(zip(*(each.strides for each in self.dimensions), strict=True))
+    def _arguments(
+        self,
+        sizes: tuple[int, int],
+        factors: tuple[int, int],
+        counts: Sequence[int],
+        dimensions: Sequence[Dimension],
+        vectorised: Vectorised,
+    ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """The sizes, a divisor for each count but the last and each operand's strides; then their factors."""
+        divisors = tuple(map(divisor, counts[:-1]))
+        strides = tuple(zip(*[each.strides for each in dimensions], strict=True))
+        steps = [
+            (VECTOR_BYTES // each.itemsize if vectors else 1,) * len(dimensions)
+            for each, vectors in zip(self.memory, vectorised, strict=True)
+        ]
+        return (sizes, divisors, strides), (factors, ((1, 1, 1),) * len(divisors), tuple(steps))
 
     def _none(self) -> Vectorised:
         return [False] * len(self.memory)
 
     def _lanes(self, vectorised: Vectorised) -> int:
         """Elements in a vector of the narrowest of these operands."""
-        return VECTOR_BYTES // min(
-            (each.itemsize for each in compress(self.memory, vectorised)), default=VECTOR_BYTES
-        )
-
-    def _vector(self) -> int:
-        """Elements in a vector of the widest operand that is more than one value."""
-        varying = map(any, self._strides_by_operand())
-        return VECTOR_BYTES // max(each.itemsize for each in compress(self.memory, varying))
+        return VECTOR_BYTES // min([VECTOR_BYTES, *[x.itemsize for x in compress(self.memory, vectorised)]])
 
     def _fewest_rows(self) -> int:
         """Triton moves math ahead of a broadcast, where packed assembly still needs a whole 32-bit word."""
@@ -215,4 +212,4 @@ class Planner:
         return warps, self.launch.block or self.warp_size * warps * per_thread
 
     def _enlarged(self, block: int, needed: int, limit: int) -> int:
-        return min(next_power_of_2(needed), limit) if self.platform.profile == "interpreter" else block
+        return min(1 << (needed - 1).bit_length(), limit) if self.platform.profile == "interpreter" else block

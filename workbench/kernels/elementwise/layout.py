@@ -1,6 +1,7 @@
 """Arithmetic on shapes and strides: the result's layout, and the fewest dimensions that walk it."""
 
 from collections.abc import Sequence
+from operator import mul
 from typing import NamedTuple
 
 import torch
@@ -13,9 +14,11 @@ class Dimension(NamedTuple):
 
 
 def broadcast_strides(tensor: torch.Tensor, shape: Sequence[int]) -> tuple[int, ...]:
+    if tensor.shape == shape:
+        return tensor.stride()
     missing = len(shape) - tensor.dim()
     own = zip(tensor.shape, tensor.stride(), shape[missing:], strict=True)
-    return (0,) * missing + tuple(stride if size == wanted else 0 for size, stride, wanted in own)
+    return (0,) * missing + tuple([stride if size == wanted else 0 for size, stride, wanted in own])
 
 
 def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
@@ -49,7 +52,7 @@ def _packed(shape: Sequence[int], fastest_first: Sequence[int]) -> tuple[int, ..
     strides, step = [0] * len(shape), 1
     for axis in fastest_first:
         strides[axis] = step
-        step = step * torch.sym_max(shape[axis], 1)
+        step *= (size or 1) if isinstance(size := shape[axis], int) else torch.sym_max(size, 1)
     return tuple(strides)
 
 
@@ -82,13 +85,11 @@ def _fastest_first(shape: Sequence[int], operands: Sequence[Sequence[int]]) -> l
 def merge(shape: Sequence[int], operands: Sequence[Sequence[int]], lead: int) -> list[Dimension]:
     """Dimensions in operand `lead`'s memory order, fastest first, merged wherever all operands allow."""
     dimensions = [
-        Dimension(size, tuple(strides[axis] for strides in operands))
-        for axis, size in enumerate(shape)
-        if size > 1
+        Dimension(*each) for each in zip(shape, zip(*operands, strict=True), strict=True) if each[0] > 1
     ]
     merged: list[Dimension] = []
     for dimension in sorted(dimensions, key=lambda each: each.strides[lead]):
-        if merged and dimension.strides == tuple(stride * merged[-1].size for stride in merged[-1].strides):
+        if merged and dimension.strides == tuple([step * merged[-1].size for step in merged[-1].strides]):
             merged[-1] = Dimension(merged[-1].size * dimension.size, merged[-1].strides)
         else:
             merged.append(dimension)
@@ -99,4 +100,4 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     """Elements from the first to the last, both included."""
     if 0 in shape:
         return 0
-    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return 1 + sum(map(mul, shape, strides)) - sum(strides)

@@ -1,9 +1,8 @@
 """torch's rules for the dtype, shape and device of an elementwise result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton.language as tl
@@ -28,8 +27,7 @@ TRITON_DTYPES = {
 }
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     """What a call will produce. Sizes are symbolic while torch.compile traces."""
 
     common: torch.dtype
@@ -49,12 +47,14 @@ def describe(definition: Definition, inputs: Sequence[Any]) -> Result:
     common = common_dtype(inputs)
     if definition.to_float and not common.is_floating_point:
         common = torch.get_default_dtype()
+    if definition.widened and common in (torch.float16, torch.bfloat16):
+        common = torch.float32
     if definition.dtypes is not None and common not in definition.dtypes:
         supported = ", ".join(dtype_name(dtype) for dtype in definition.dtypes)
         raise TypeError(f"{name} does not support {dtype_name(common)}; it takes {supported}")
     shape = _broadcast_shape(name, tensors)
     strides = layout.result_strides(shape, tensors, all_tensors=len(tensors) == len(inputs))
-    dtypes = tuple(dtype or common for dtype in definition.outputs)
+    dtypes = tuple([definition.outputs[each] or common for each in definition.stored])
     return Result(common, dtypes, shape, strides, _device(name, tensors))
 
 
@@ -79,8 +79,7 @@ def common_dtype(inputs: Sequence[Any]) -> torch.dtype:
             ranks[2].append(torch.get_default_dtype())
         else:
             ranks[2].append(torch.bool if isinstance(each, bool | torch.SymBool) else torch.int64)
-    promoted = [reduce(torch.promote_types, dtypes) for dtypes in ranks if dtypes]
-    return max(promoted, key=kind)
+    return max([reduce(torch.promote_types, dict.fromkeys(dtypes)) for dtypes in ranks if dtypes], key=kind)
 
 
 def kind(dtype: torch.dtype) -> int:
@@ -89,14 +88,15 @@ def kind(dtype: torch.dtype) -> int:
 
 
 def _broadcast_shape(name: str, tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
-    shape = [1] * max(tensor.dim() for tensor in tensors)
-    for tensor in tensors:
-        for axis, size in enumerate(tensor.shape, len(shape) - tensor.dim()):
+    shapes = [tensor.shape for tensor in tensors]
+    shape = [1] * max(map(len, shapes))
+    for sizes in shapes:
+        for axis, size in enumerate(sizes, len(shape) - len(sizes)):
             if shape[axis] == 1:
                 shape[axis] = size
             elif size != 1 and size != shape[axis]:
-                shapes = " and ".join(str(tuple(each.shape)) for each in tensors)
-                raise RuntimeError(f"{name}: shapes {shapes} do not broadcast, at dimension {axis}")
+                named = " and ".join(str(tuple(each)) for each in shapes)
+                raise RuntimeError(f"{name}: shapes {named} do not broadcast, at dimension {axis}")
     return tuple(shape)
 
 

@@ -7,24 +7,25 @@ number promotes differently from a 0-dim tensor. Constexprs travel as the text o
 import ast
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
-from workbench.kernels.elementwise import promotion
+from workbench.kernels.elementwise import derivatives, promotion
 from workbench.kernels.elementwise.definition import Definition
 
 _LIBRARY = torch.library.Library("workbench", "FRAGMENT")
 _USES: Counter[str] = Counter()
 
 
-def register(definition: Definition, run: Callable[..., Any]) -> Any:
-    """Define the operator, whose real work is `run(inputs, constants)`, and return it."""
+def register(definition: Definition, run: Callable[..., Any], call: Callable[..., Any]) -> Any:
+    """Define the operator, whose real work is `run(inputs, constants)`. `call` is the whole function."""
     count = len(definition.inputs)
     name = _free_name(definition)
     tensors = ", ".join(f"Tensor? x{i}" for i in range(count))
     numbers = ", ".join(f"Scalar? x{i}_number=None" for i in range(count))
-    returns = ", ".join(["Tensor"] * len(definition.outputs))
+    returns = ", ".join(["Tensor"] * len(definition.stored))
     schema = f"{name}({tensors}, {numbers}, str? constants=None) -> ({returns})"
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
 
@@ -44,27 +45,23 @@ def register(definition: Definition, run: Callable[..., Any]) -> Any:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        ctx.others = inputs[count:]
-        if definition.backward is not None:
-            ctx.save_for_backward(*inputs[:count])
+        derivatives.save(definition, ctx, *unpack(inputs))
 
-    def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        if definition.backward is None:
-            raise NotImplementedError(f"{definition.name} has no gradient: give @elementwise a backward=")
-        inputs, constants = unpack([*ctx.saved_tensors, *ctx.others])
-        given = definition.backward(
-            grads[0] if len(grads) == 1 else grads, *inputs, **definition.constants(constants)
+    def backward(ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        needed = [*ctx.needs_input_grad]
+        found = derivatives.gradients(
+            definition, grads, derivatives.saved(ctx), ctx.constants, needed[:count]
         )
-        given = given if isinstance(given, tuple | list) else (given,)
-        if len(given) != count:
-            raise TypeError(f"{definition.name}'s backward must return {count} gradients, not {len(given)}")
-        # Autograd sums each over the broadcast dimensions and casts it to its input's dtype.
-        wanted = [grad if ctx.needs_input_grad[i] else None for i, grad in enumerate(given)]
-        return (*wanted, *[None] * (len(ctx.needs_input_grad) - count))
+        return (*found, *[None] * (len(needed) - count))
+
+    def vmap(_: Any, dimensions: Sequence[int | None], *arguments: Any) -> tuple[Any, Any]:
+        inputs, constants = unpack(arguments)
+        return derivatives.batched(definition, partial(call, **constants), dimensions[:count], inputs)
 
     _LIBRARY.impl(name, lambda *arguments: run(*unpack(arguments)), "CompositeExplicitAutograd")
     torch.library.register_fake(f"workbench::{name}", fake, lib=_LIBRARY)
     torch.library.register_autograd(f"workbench::{name}", backward, setup_context=save, lib=_LIBRARY)
+    torch.library.register_vmap(f"workbench::{name}", vmap, lib=_LIBRARY)
     return getattr(torch.ops.workbench, name).default
 
 
@@ -85,5 +82,7 @@ def _free_name(definition: Definition) -> str:
     name = definition.name.encode("ascii", "ignore").decode()
     if not (definition.math.fn.__module__ or "").startswith("workbench.kernels."):
         name = f"user_{name}"
+    # torch.compile's cache knows an operator by its name, which must not depend on the order of use.
+    name += "_widened" * definition.widened + "".join(f"_{each}" for each in definition.kept or ())
     _USES[name] += 1
     return name if _USES[name] == 1 else f"{name}__{_USES[name]}"

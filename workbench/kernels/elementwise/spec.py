@@ -24,6 +24,9 @@ class Spec:
     """The inputs, then the outputs."""
     inputs: int
     outputs: int
+    returned: int
+    stored: tuple[int, ...]
+    """The math returns so many values, and the outputs are these of them."""
     bits: bool
     rows: int
     columns: int

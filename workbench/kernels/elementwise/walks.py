@@ -199,9 +199,9 @@ def _apply(
     if isinstance(results, tl.tensor):
         results = (results,)
     tl.static_assert(
-        len(results) == SPEC.outputs, "the function must return as many values as `outputs` says"
+        len(results) == SPEC.returned, "the function must return as many values as `outputs` says"
     )
     stored: tl.tuple = ()
     for i in tl.static_range(SPEC.outputs):
-        stored += (to_memory(results[i], SPEC, SPEC.inputs + i),)
+        stored += (to_memory(results[SPEC.stored[i]], SPEC, SPEC.inputs + i),)
     return stored
