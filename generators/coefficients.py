@@ -4,6 +4,7 @@ Each polynomial interpolates its function at Chebyshev nodes, which is within a 
 """
 
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,6 +66,28 @@ def _reciprocal_gamma(e: Any) -> Any:
     return 1 / gmpy2.gamma(1 + e)
 
 
+@cache
+def digamma_root() -> Any:
+    """The positive one, by the secant method."""
+    with gmpy2.context(precision=400):
+        old, new = mpfr(1.46), mpfr(1.47)
+        while abs(new - old) > 2.0**-200:
+            slope = (gmpy2.digamma(new) - gmpy2.digamma(old)) / (new - old)
+            old, new = new, new - gmpy2.digamma(new) / slope
+    return new
+
+
+def _digamma_rest(u: Any) -> Any:
+    x = 1 / u - 1
+    d = x - digamma_root()
+    return (gmpy2.digamma(x) - gmpy2.log1p(d / 2)) * x / d - 11 / 16
+
+
+def _cotangent_tail(square: Any) -> Any:
+    angle = gmpy2.const_pi() * gmpy2.sqrt(square)
+    return (angle * gmpy2.cot(angle) / (1 - 4 * square) - 1) / square
+
+
 def _both(
     function: Callable[[Any], Any], low: float, high: float, single: int, double: int
 ) -> tuple[Fit, Fit]:
@@ -89,6 +112,14 @@ POLYNOMIALS = {
     "SINC": Polynomial("sin(pi e) / (pi e), in e^2, for e up to 1/2.", *_both(_sinc, 0, 0.25, 4, 7)),
     "RECIPROCAL_GAMMA": Polynomial(
         "1 / gamma(1 + e), in e from -1/2 to 1/2.", *_both(_reciprocal_gamma, -0.5, 0.5, 14, 18), wide=True
+    ),
+    "DIGAMMA_REST": Polynomial(
+        "(digamma(x) - ln(1 + d / 2)) x / d - 11/16, in 1 / (1 + x), where d is x less the positive root.",
+        *_both(_digamma_rest, 0, 1, 8, 22),
+    ),
+    "COTANGENT_TAIL": Polynomial(
+        "(pi e cot(pi e) / (1 - 4 e^2) - 1) / e^2, in e^2, for e up to 1/2.",
+        *_both(_cotangent_tail, 0, 0.25, 6, 13),
     ),
 }
 

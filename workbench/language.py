@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from workbench.kernels import copysign as _copysign
+from workbench.kernels import digamma as _digamma
 from workbench.kernels import division, exponentials, logarithms, rounded_division
 from workbench.kernels import gcd as _gcd
 from workbench.kernels import lcm as _lcm
@@ -20,6 +21,7 @@ from workbench.kernels.primitives import signed
 
 __all__ = [
     "copysign",
+    "digamma",
     "div",
     "exp",
     "exp2",
@@ -190,6 +192,11 @@ def exp10(x: "Operand") -> tl.tensor:
 @triton.jit
 def lgamma(x: "Operand") -> tl.tensor:
     return _rounded_once(formulas.of_any_float, x)
+
+
+@triton.jit
+def digamma(x: "Operand") -> tl.tensor:
+    return _rounded_once(_digamma.of_any_float, x)
 
 
 @triton.jit

@@ -13,6 +13,7 @@ from workbench import aten
 from workbench.kernels import division, exponentials, logarithms
 from workbench.kernels.copysign import copysign as _copysign
 from workbench.kernels.cross_entropy import loss
+from workbench.kernels.digamma import digamma as _digamma
 from workbench.kernels.gcd import gcd as _gcd
 from workbench.kernels.lcm import lcm as _lcm
 from workbench.kernels.lgamma.tabled import lgamma as _lgamma
@@ -25,6 +26,7 @@ from workbench.kernels.rounded_division import floor_div, trunc_div
 __all__ = [
     "copysign",
     "cross_entropy",
+    "digamma",
     "div",
     "exp",
     "exp2",
@@ -159,6 +161,12 @@ def exp10(x: Tensor, out: Tensor | None = None) -> Tensor:
 def lgamma(x: Tensor, out: Tensor | None = None) -> Tensor:
     """The logarithm of the absolute value of the gamma function, accurate beside its roots too."""
     return _lgamma(x, out=out)
+
+
+@_with_torchs_names
+def digamma(x: Tensor, out: Tensor | None = None) -> Tensor:
+    """The derivative of lgamma, accurate beside its positive root too."""
+    return _digamma(x, out=out)
 
 
 @_with_torchs_names

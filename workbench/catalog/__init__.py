@@ -13,7 +13,7 @@ import torch
 from workbench import ops
 from workbench.cases.case import Case, parse_dtype
 from workbench.cases.table import read_cases
-from workbench.catalog import division, floats, functions, integers
+from workbench.catalog import digamma, division, floats, functions, integers
 from workbench.catalog.loading import load_function
 from workbench.checking.mpfr import mpfr_oracle
 from workbench.checking.operator import AS_REFERENCE, Operator, Ulps
@@ -43,6 +43,9 @@ OPERATORS = {
         _function("exp2", torch.exp2, functions.hard_for_powers(2)),
         _function("exp10", functions.exp10, functions.hard_for_powers(10)),
         _function("lgamma", torch.lgamma, functions.hard_for_lgamma, functions.LGAMMA),
+        replace(
+            _function("digamma", torch.digamma, digamma.hard_inputs, digamma.ULPS), contract=digamma.CONTRACT
+        ),
         Operator("div", torch.div, division.div, division.hard_pairs, dtypes=FLOATS),
         Operator("reciprocal", torch.reciprocal, division.reciprocal, floats.hard_values, dtypes=FLOATS),
         *(
