@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from generators import coefficients, lgamma_roots, lgamma_tables
+from generators import coefficients, digamma_tables, lgamma_roots, lgamma_tables
 from workbench import catalog
 from workbench.backend.source import source_of
+from workbench.kernels import digamma
 from workbench.kernels.elementwise import winners
 from workbench.kernels.lgamma import negative, tabled
 
@@ -20,8 +21,16 @@ def test_lgammas_roots():
     assert negative.ROOTS_FILE.read_text() == lgamma_roots.source()
 
 
-def test_lgammas_tables():
-    made, kept = lgamma_tables.tables(), np.load(tabled.TABLES_FILE)
+def test_digammas_root():
+    root, kept = coefficients.digamma_root(), digamma.ROOT.value
+    assert (kept.nearest, kept.rest) == (float(root), float(root - float(root)))
+
+
+@pytest.mark.parametrize(
+    ("generator", "kernel"), [(lgamma_tables, tabled), (digamma_tables, digamma)], ids=["lgamma", "digamma"]
+)
+def test_the_tables(generator, kernel):
+    made, kept = generator.tables(), np.load(kernel.TABLES_FILE)
     assert {name: table.tobytes() for name, table in made.items()} == {
         n: t.tobytes() for n, t in kept.items()
     }

@@ -18,6 +18,7 @@ PARAMETERS = {
     "layouts": "-p side 128 -p layouts mixed,outer,padded",
     "half_precision": "-p dtypes float16 -p functions log,exp",
     "lgamma": "-p dtypes float32 -p ranges false",
+    "digamma": "-p dtypes float32 -p size 256",
     "division": "-p dtypes float32",
     "block_configs": "-p operators rad2deg,copysign -p dtypes float32 -p exponents 10",
     "remquo": "-p steps 10",

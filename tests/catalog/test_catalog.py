@@ -31,6 +31,8 @@ def test_oracles_agree_with_torch_where_torch_is_sound(name, dtype):
     errors = ulp.distance(theirs, *oracles.from_oracle(operator.oracle, inputs, [theirs]))
     if operator.ulps is None:
         assert errors.max() == 0
+    elif name == "digamma":  # torch sums up to ten terms, which cancel beside the roots
+        assert (errors > 4).sum() <= 60
     else:  # torch rounds twice, and its lgamma cancels and overflows early
         assert (errors > 1).sum() <= (10 if name == "lgamma" else 0)
 

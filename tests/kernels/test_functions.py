@@ -1,4 +1,4 @@
-"""The logarithms, the exponentials and lgamma."""
+"""The logarithms, the exponentials, lgamma and digamma."""
 
 import math
 
@@ -17,7 +17,7 @@ from workbench.kernels.lgamma import formulas
 
 pytestmark = pytest.mark.slow
 
-NAMES = [*generator.NAMES, "lgamma"]
+NAMES = [*generator.NAMES, "lgamma", "digamma"]
 table_free = wb.elementwise(formulas.log_gamma, launch=wb.Launch(128, 1))
 
 
@@ -31,7 +31,7 @@ def assert_passes(kernel, name, dtype, device, **options):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_contract(name, dtype, device):
     figures = assert_passes(getattr(ops, name), name, dtype, device)
-    wider = {"lgamma": 3, "log2": dtype.itemsize // 4}.get(name, 1)
+    wider = {"lgamma": 3, "digamma": 4, "log2": dtype.itemsize // 4}.get(name, 1)
     assert figures["worst_ulp"] <= (0 if dtype.itemsize == 2 else wider)
 
 
@@ -133,7 +133,7 @@ def test_what_fixups_cannot_mend_is_refused(function, dtype, message):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_first_and_second_derivatives(name, device):
-    values = [0.3, 1.7, 4.2, -2.3 if name.startswith(("exp", "lg")) else 9.0]
+    values = [0.3, 1.7, 4.2, -2.3 if name.startswith(("exp", "lg", "di")) else 9.0]
     ours, theirs = (
         torch.tensor(values, dtype=torch.float64, device=device, requires_grad=True) for _ in "ab"
     )

@@ -44,7 +44,8 @@ OPERATORS = {
         _function("exp10", functions.exp10, functions.hard_for_powers(10)),
         _function("lgamma", torch.lgamma, functions.hard_for_lgamma, functions.LGAMMA),
         replace(
-            _function("digamma", torch.digamma, digamma.hard_inputs, digamma.ULPS), contract=digamma.CONTRACT
+            _function("digamma", torch.digamma, functions.hard_for_digamma, digamma.ULPS),
+            contract=digamma.CONTRACT,
         ),
         Operator("div", torch.div, division.div, division.hard_pairs, dtypes=FLOATS),
         Operator("reciprocal", torch.reciprocal, division.reciprocal, floats.hard_values, dtypes=FLOATS),

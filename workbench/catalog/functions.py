@@ -1,4 +1,4 @@
-"""Contracts and hard inputs for the logarithms, the exponentials and lgamma."""
+"""Contracts and hard inputs for the logarithms, the exponentials, lgamma and digamma."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -10,6 +10,7 @@ import torch
 
 from workbench.checking.exact import bits
 from workbench.checking.operator import Ulps
+from workbench.kernels.digamma import ROOT
 
 ELEMENTARY: Ulps = {torch.float16: 0, torch.bfloat16: 0, torch.float32: 1, torch.float64: 2}
 LGAMMA: Ulps = {torch.float16: 0, torch.bfloat16: 0, torch.float32: 3, torch.float64: 3}
@@ -77,3 +78,21 @@ def hard_for_lgamma(dtype: torch.dtype) -> list[torch.Tensor]:
     seams = [0.5, 1, 2, 3, -0.5, -7.5, -15.5, -31.5, -16 - 2.0**-12, -(2.0**23), -(2.0**52), overflow]
     roots = [-float(size) for size in lgamma_roots(80).values()]
     return _around([*roots, *range(-33, 0), *seams], dtype)
+
+
+def digamma_roots(poles: torch.Tensor) -> torch.Tensor:
+    """The root just above each of these negative integers, within a few ULP of float64."""
+    x = poles.double() + 0.5
+    for _ in range(60):  # At a root, tan(pi x) = pi / digamma(1 - x), and iterating that converges.
+        x = poles + torch.atan2(torch.full_like(x, math.pi), torch.digamma(1 - x)) / math.pi
+    return x
+
+
+def hard_for_digamma(dtype: torch.dtype) -> list[torch.Tensor]:
+    """Roots, poles, the edge of overflow, and where the logarithm's exponent or the nearest pole changes."""
+    info, root = torch.finfo(dtype if dtype.is_floating_point else torch.float32), ROOT.value.nearest
+    poles = -torch.tensor([*range(1, 9), 100, 10**4, 10**6, 10**12], dtype=torch.float64)
+    seams = [root + 45 / 32 * 2.0**k - 2 for k in range(-1, 4)]
+    edges = [info.tiny / 4, info.tiny, 0.5, 1.5, 0.5 / info.eps, 1 / info.eps, 2 / info.eps]
+    negative = [1 - root, *digamma_roots(poles).tolist(), *poles.tolist(), *(-each for each in edges)]
+    return _around([root, *seams, *edges, *negative], dtype)

@@ -28,7 +28,7 @@ from workbench.kernels.arithmetic import (
 from workbench.kernels.bases import E
 from workbench.kernels.coefficients import COTANGENT_TAIL, DIGAMMA_REST
 from workbench.kernels.elementwise import Launch, elementwise
-from workbench.kernels.primitives import anywhere, full_reciprocal, prefetch, signed
+from workbench.kernels.primitives import anywhere, from_bfloat16, full_reciprocal, prefetch, signed
 
 TABLES_FILE = Path(__file__).with_name("digamma.npz")
 ROOT = tl.constexpr(Precise(1.4616321449683622, 9.549995429965697e-17))
@@ -95,7 +95,7 @@ def by_formula(x: tl.tensor) -> tl.tensor:
     if anywhere(x.to(signed(x.dtype), bitcast=True) < 0):
         result = either_sign(x)
     else:
-        result = positive(x)
+        result = positive(tl.abs(x))  # abs is free, and keeps a caller's product from being fused in
     return tl.where(x == INFINITY, x, result)
 
 
@@ -113,13 +113,20 @@ def of_any_float(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return result
 
 
+@triton.jit
+def _looked_up(table: tl.tensor, bits: tl.tensor) -> tl.tensor:
+    prefetch(table, 2 << 16)
+    return tl.load(table + bits.to(tl.int32), eviction_policy="evict_last")
+
+
 @cache
 def table(dtype: torch.dtype) -> torch.Tensor:
-    """Every result of a 16-bit dtype, as bits. The wider ones never read theirs."""
+    """Every result of a 16-bit dtype, with bfloat16 held as bits. The wider dtypes never read theirs."""
     if dtype.itemsize > 2:
         return torch.zeros(1, dtype=dtype)
     with np.load(TABLES_FILE) as tables:
-        return torch.from_numpy(tables[str(dtype).removeprefix("torch.")])
+        bits = torch.from_numpy(tables[str(dtype).removeprefix("torch.")])
+    return bits.view(dtype) if dtype == torch.float16 else bits
 
 
 def _gradient(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
@@ -135,11 +142,12 @@ LAUNCH = {
 }
 
 
-@elementwise(to_float=True, bits=True, tables={"table": table}, launch=LAUNCH, backward=_gradient, tuned=True)
+@elementwise(to_float=True, tables={"table": table}, launch=LAUNCH, backward=_gradient, tuned=True)
 def digamma(x: tl.tensor, table: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    if dtype.primitive_bitwidth == 16:
-        prefetch(table, 2 << 16)
-        bits = tl.load(table + x.to(tl.uint16).to(tl.int32), eviction_policy="evict_last")
+    if dtype.is_fp16():
+        result = _looked_up(table, x.to(dtype).to(tl.uint16, bitcast=True))
+    elif dtype.is_bf16():
+        result = from_bfloat16(_looked_up(table, x.to(tl.uint32, bitcast=True) >> 16))
     else:
-        bits = by_formula(x.to(dtype, bitcast=True)).to(x.dtype, bitcast=True)
-    return bits
+        result = by_formula(x)
+    return result.to(x.dtype)
