@@ -47,7 +47,8 @@ def cell(results: list[tuple[dict[str, Any], bool]]) -> str:
 
 def main(names: list[str]) -> None:
     print("| Operator | float16 | bfloat16 | float32 | float64 | Integers |\n|---|---|---|---|---|---|")
-    for name in names or catalog.OPERATORS:
+    # The checker's worst error says nothing of the results that a contract excuses.
+    for name in names or [name for name, each in catalog.OPERATORS.items() if not each.contract]:
         dtypes = default_dtypes(catalog.OPERATORS[name], torch.device("cuda"))
         columns = [*([each] for each in FLOATS), [each for each in dtypes if each not in FLOATS]]
         cells = [cell([measure(name, dtype) for dtype in column if dtype in dtypes]) for column in columns]

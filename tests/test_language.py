@@ -88,6 +88,8 @@ def of_products(x, y):
     return (
         language.nextafter(language.lgamma(x * y), rest)
         + language.log(x * y)
+        + language.digamma(x * y)
+        + language.digamma(x * x)
         + language.div(x * y, y, "floor")
     )
 

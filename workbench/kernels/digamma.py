@@ -1,7 +1,7 @@
 """digamma: one formula for every positive x, a reflection for negative x, and a table for 16 bits.
 
 With d the distance from the positive root, digamma(x) = ln(1 + d / 2) + h d / x. Both terms have d's sign, so
-nothing cancels, and h stays within 1% of 11/16 from 0 to infinity, so one short polynomial covers it.
+nothing cancels, and h stays within 2% of 11/16 from 0 to infinity, so one short polynomial covers it.
 """
 
 from functools import cache
