@@ -3,14 +3,23 @@
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn import Parameter
 
 from workbench.backend import torch_compat
+from workbench.backend.torch_compat import call_untransformed, wrapped_number
 
+# The wider unsigned integers are left out, because torch takes them in some calls and raises in others.
+_DTYPES = frozenset(
+    (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+    + (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+)
 _LOCK = threading.Lock()
 _USERS: Counter[str] = Counter()
 _LIBRARIES: dict[str, torch.library.Library] = {}
@@ -58,10 +67,51 @@ def _tensor_overloads(name: str) -> Iterator[tuple[Any, bool]]:
 
 def _kernel(function: Callable[..., Any], original: Any, in_place: bool) -> Callable[..., Any]:
     def kernel(keyset: Any, *inputs: Any, **options: Any) -> Any:
+        out = inputs[0] if in_place else options.get("out")
         try:
-            with torch.no_grad():  # autograd has already recorded torch's operator, further up
-                return function(*inputs, **{"out": inputs[0] if in_place else None, **options})
-        except TypeError:  # a dtype that we do not take, refused before anything is written
-            return original.call_boxed(keyset, *inputs, **options)
+            if all(map(_is_ordinary, inputs)) and (out is None or _is_ordinary_target(out, inputs)):
+                return call_untransformed(function, *inputs, **{**options, "out": out})
+        except (TypeError, ValueError, RuntimeError):
+            pass  # Our functions refuse before they write, so torch can run the call or raise its own error.
+        # The dispatcher unwraps numbers for a Python kernel, but does not wrap them again for its own.
+        tensors = [x if isinstance(x, Tensor) else call_untransformed(wrapped_number, x) for x in inputs]
+        return original.call_boxed(keyset, *tensors, **options)
 
+    torch_compat.never_compile(kernel)
     return kernel
+
+
+def _is_ordinary(operand: Any) -> bool:
+    kind = type(operand)
+    if kind is Tensor or kind is Parameter:
+        return operand.dtype in _DTYPES and torch_compat.is_plain(operand)
+    return kind is float or kind is int or kind is bool
+
+
+def _is_ordinary_target(out: Tensor, inputs: Sequence[Any]) -> bool:
+    """Only torch knows which overlaps it allows, and how it warns of resizing an `out` that has elements."""
+    if not (isinstance(out, Tensor) and _is_ordinary(out)):
+        return False
+    tensors = [x for x in inputs if isinstance(x, Tensor)]
+    if any(x is not out and _may_overlap(out, x) for x in tensors):
+        return False
+    shape = out.shape
+    if not out.numel() or all(x.shape == shape for x in tensors):
+        return True
+    return shape == reduce(torch_compat.broadcast_shape, [x.shape for x in tensors])
+
+
+def _may_overlap(out: Tensor, x: Tensor) -> bool:
+    """Whether writing one element of `out` could change another element of `x`."""
+    if out.untyped_storage() is not x.untyped_storage():
+        return False
+    if not out.numel():  # Resizing it may make it reach anywhere in the storage.
+        return True
+    if (out.data_ptr(), out.dtype, out.shape, out.stride()) == (x.data_ptr(), x.dtype, x.shape, x.stride()):
+        return False
+    return out.data_ptr() < _end(x) and x.data_ptr() < _end(out)
+
+
+def _end(x: Tensor) -> int:
+    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    return x.data_ptr() + (last + 1) * x.itemsize

@@ -133,3 +133,53 @@ def compiled_afresh(function: Callable[..., Any]) -> Callable[..., Any]:
 def uncompiled() -> AbstractContextManager[Any]:
     """Inside it, what torch.compile wraps runs as it was written."""
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+
+
+def _keys(*names: str) -> torch.DispatchKeySet:
+    keys = torch.DispatchKeySet.from_raw_repr(0)
+    for name in names:
+        keys = keys.add(getattr(torch.DispatchKey, name))
+    return keys
+
+
+_USUALLY_INCLUDED = _keys("BackendSelect", "ADInplaceOrView")
+_AUTOCAST = _keys("AutocastCPU", "AutocastCUDA")
+_UNUSUAL = ~(_keys("CPU", "CUDA", "ADInplaceOrView", "AutogradCPU", "AutogradCUDA") | _AUTOCAST).raw_repr()
+broadcast_shape = _private("_C._infer_size", torch.broadcast_shapes)
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether a tensor is only strided memory: it has no lazy sign and no wrapper."""
+    return not torch._C._dispatch_keys(tensor).raw_repr() & _UNUSUAL
+
+
+def call_untransformed(function: Callable[..., Any], /, *inputs: Any, **options: Any) -> Any:
+    """Call a function out of sight of autograd, forward AD, autocast, torch.func and dispatch modes.
+
+    A backend's kernel needs this, because they have all had their turn by the time that it runs.
+    """
+    backward, forward = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+    try:
+        torch._C._set_grad_enabled(False)
+        torch._C._set_fwd_grad_enabled(False)
+        with torch._C._ForceDispatchKeyGuard(_USUALLY_INCLUDED, _AUTOCAST):
+            return function(*inputs, **options)
+    finally:
+        torch._C._set_grad_enabled(backward)
+        torch._C._set_fwd_grad_enabled(forward)
+
+
+def wrapped_number(number: complex) -> torch.Tensor:
+    """The tensor in which torch carries a Python number, and which promotes as the number does.
+
+    Python has no constructor for one, but `mul` wraps a number given as `out`, and then returns it.
+    """
+    multiply: Callable[..., torch.Tensor] = torch.mul
+    return multiply(False, False, out=number).fill_(number)
+
+
+def never_compile(function: Callable[..., Any]) -> None:
+    """Keep torch.compile out of a function and its callees. `torch.compiler.disable` is a slow import."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
