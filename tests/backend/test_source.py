@@ -148,3 +148,22 @@ def test_torch_compiles_options_count_and_travel():
     plain, tuned = hashes(), hashes(mode="max-autotune")
     assert plain == hashes(backend="eager") and tuned == hashes(mode="max-autotune")
     assert len({*plain, *tuned, *hashes(options={"epilogue_fusion": False})}) == 6
+
+
+def test_a_hash_does_not_depend_on_where_a_package_is_installed(tmp_path, monkeypatch):
+    def hash_in(folder, listing, listed="exact/__init__.py"):
+        file = tmp_path / folder / "exact/__init__.py"
+        file.parent.mkdir(parents=True)
+        file.write_text("class Number:\n    BITS = 53\n")
+        (tmp_path / folder / listing).parent.mkdir()
+        (tmp_path / folder / listing).write_text(listed + "\n")
+        exact = ModuleType("exact")
+        vars(exact).update(runpy.run_path(str(file), run_name="exact"))
+        monkeypatch.setitem(sys.modules, "exact", exact)
+        return source_of(lambda x: exact.Number(x)).hash
+
+    installed = hash_in("site-packages", "exact-1.dist-info/RECORD")
+    assert hash_in("target", "exact-1.dist-info/RECORD") == installed
+    # A user's own class still counts, in a checkout and beside an installed package.
+    assert hash_in("checkout", "exact.egg-info/SOURCES.txt") != installed
+    assert hash_in("beside", "other-1.dist-info/RECORD", listed="other.py") != installed

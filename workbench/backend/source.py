@@ -17,6 +17,7 @@ from typing import Any
 import torch
 import triton.language as tl
 
+from workbench.backend.installed import is_installed
 from workbench.backend.torch_compat import compile_options
 
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
@@ -192,7 +193,7 @@ def _own_attributes(value: Any) -> dict[str, Any]:
     kind = value if isinstance(value, type) else type(value)
     file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
     foreign = kind.__module__.partition(".")[0] in (*_LIBRARIES, "workbench", *sys.stdlib_module_names)
-    if kind is not SimpleNamespace and (foreign or "site-packages" in file or "dist-packages" in file):
+    if kind is not SimpleNamespace and (foreign or is_installed(file)):
         return {}
     if kind is not value and (callable(value) or is_dataclass(value)):  # each has a description of its own
         return {}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench import examples
+from workbench.backend.installed import is_installed
 from workbench.backend.source import Source
 from workbench.records import code_files, journal, revisions
 
@@ -90,7 +91,7 @@ def _holding(source: Source, root: Path) -> dict[Path, str]:
 
 
 def _is_installed(file: str) -> bool:
-    return file.startswith(_STANDARD_LIBRARY) or "site-packages" in file or "dist-packages" in file
+    return file.startswith(_STANDARD_LIBRARY) or is_installed(file)
 
 
 def _is_users(file: Any, root: Path) -> bool:
