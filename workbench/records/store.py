@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -123,6 +123,16 @@ class Store:
             used = {each.source_hash for each in merged}
             texts = {key: text for key, text in (old.sources | new.sources).items() if key in used}
             write_atomically(path, format.dumps(old.updated(sources=texts, results=[*merged]).as_data()))
+
+    def remove(self, iteration: str, platform: Platform, keys: Collection[tuple[str, str]]) -> None:
+        """Take results out of a record, and delete the record if it has no others."""
+        path = self._path(iteration, platform)
+        with self._locked():
+            old = read(path, Record)
+            if kept := [each for each in old.results if each.key not in keys]:
+                write_atomically(path, format.dumps(old.updated(results=kept).as_data()))
+            else:
+                path.unlink()
 
     def results(self, iteration: str, platform: Platform) -> dict[tuple[str, str], Result]:
         path = self._path(iteration, platform)
