@@ -61,6 +61,7 @@ TABLE = 'op,case,dtype,shape,out\nlcm,"größe, klein",int8,4x6,yes\n'
         TABLE.encode("utf-8-sig").replace(b"\n", b"\r\n"),
         TABLE.encode("utf-16"),
         TABLE.encode("cp1252"),
+        'case,op,dtype,shape,out\n,,,elements,\n"größe, klein",lcm,int8,"(4, 6)",yes\nTotal,,,24,\n'.encode(),
         "My cases\n\n Op ; Case;DTYPE;shape;out;notes\n;;;;;\nlcm;größe, klein; int8 ;4X6;TRUE;x\n".encode(),
     ],
 )
@@ -79,6 +80,9 @@ def test_tables_as_spreadsheets_save_them(content, tmp_path):
         ("op,dtype,shape\n\nlcm,int8,1.6E+07", "line 3: a shape is positive whole numbers"),
         ("op,dtype,shape\nlcm,int8,4,096", "line 2: more cells than the header"),
         ("op,dtype,shape\nlcm,,4", "line 2: dtype is empty"),
+        ("op,dtype,shape\nsum,,4", "line 2: dtype is empty"),
+        ("op,dtype,shape\nlcm,bool,", "line 2: shape is empty"),
+        ("op,dtype,shape,layout\nlcm,int8,(64, 64)", "line 2: a shape is .* in quotes"),
         ("op,dtype,shape,layout\nlcm,int8,4,row", "'row' needs 2 dimensions"),
         ("op,dtype,shape,values\nlcm,int8,4,uniform:0:300", "HIGH <= 128"),
         ("op,dtype,shape,values\nlcm,int8,4,normal", "need a float dtype"),

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from workbench.cases.case import Case
 from workbench.errors import BadInput
-from workbench.records.csv_rows import read_rows
+from workbench.records.csv_rows import parse_shape, read_table
 
 _COLUMNS = ("op", "case", "dtype", "shape", "layout", "out", "values")
+_UNITS = {"shape": "elements?"}
 _YES_OR_NO = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False, "": False}
 
 
@@ -16,13 +17,13 @@ def read_cases(path: str | Path) -> list[Case]:
     The file's name becomes each case's group.
     """
     cases: dict[tuple[str, str], Case] = {}
-    for line, row in read_rows(path, required=("op", "dtype", "shape"), known=_COLUMNS):
+    for line, row in read_table(path, required=("op", "dtype", "shape"), known=_COLUMNS, units=_UNITS).rows:
         try:
             if row["out"].lower() not in _YES_OR_NO:
                 raise BadInput(f"out must be yes or no, not {row['out']!r}")
             case = Case(
                 dtype=row["dtype"].lower(),
-                shape=row["shape"].lower().replace("\N{MULTIPLICATION SIGN}", "x"),
+                shape=parse_shape(row["shape"]),
                 layout=row["layout"].lower() or "contiguous",
                 values=row["values"].lower(),
                 out=_YES_OR_NO[row["out"].lower()],

@@ -119,8 +119,10 @@ def import_timings(file: Path, study: str | None, own: bool, credit: str | None,
     with bad_input_exits():
         store = Store(logs, file.stem if study is None else study)
         is_new = not store.manifest_path.exists()
-        timings = importing.add(store, file, None if own else credit or file.name)
+        timings, replaced = importing.add(store, file, None if own else credit or file.name)
     platforms = ", ".join(dict.fromkeys(each.platform for each in timings))
     origin = "your own" if own else "published"
     where = f"{store.folder}{', a new study' * is_new}"
     click.echo(f"Logged as {origin} in {where}. Rows: {len(timings)}. Platforms: {platforms}.")
+    if replaced:
+        click.echo(f"Rows that are no longer logged as {'published' if own else 'your own'}: {replaced}.")

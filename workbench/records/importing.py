@@ -13,8 +13,11 @@ from workbench.records.store import Store
 from workbench.records.timings_file import Timing
 
 
-def add(store: Store, path: str | Path, credit: str | None) -> list[Timing]:
-    """Without a credit they are the user's own. A row that names no iteration is for the study's last."""
+def add(store: Store, path: str | Path, credit: str | None) -> tuple[list[Timing], int]:
+    """Without a credit they are the user's own. A row that names no iteration is for the study's last.
+
+    Return the timings, and how many of them replace a copy that was imported with the other origin.
+    """
     timings = timings_file.read(path)
     if problem := store.lost_manifest():
         raise BadInput(problem)
@@ -26,6 +29,11 @@ def add(store: Store, path: str | Path, credit: str | None) -> list[Timing]:
         raise BadInput(f"{store.study} has no iteration {min(new)!r}; it has {', '.join(names)}")
     iterations = _spellings([*names, *(each.iteration for each in timings)])
     operators = _spellings(name for each in entries for name in each.source_hashes)
+    if operators and (stray := next((each for each in timings if each.operator not in operators), None)):
+        raise BadInput(
+            f"{path}, line {stray.line}: {store.study} has no operator {stray.operator!r}; "
+            f"it has {', '.join(sorted(operators.values()))}"
+        )
     last = entries[-1].name if entries else IMPORTED
     timings = [
         each._replace(
@@ -34,8 +42,14 @@ def add(store: Store, path: str | Path, credit: str | None) -> list[Timing]:
         )
         for each in timings
     ]
-    _write(store, timings, credit, declare=True)
-    return timings
+    records = _records(store, timings, credit)
+    copies = {place: _copies(store, *place, results, Path(path).name) for place, results in records.items()}
+    for (iteration, platform), results in records.items():
+        store.add_iteration(iteration)
+        store.write(iteration, platform, results, {})
+        if keys := copies[iteration, platform]:
+            store.remove(iteration, _other_origin(platform), keys)
+    return timings, sum(map(len, copies.values()))
 
 
 def add_selected(
@@ -52,7 +66,8 @@ def add_selected(
         raise BadInput(
             f"{path} has no row for {', '.join(operators)} in the iterations {', '.join(iterations)}"
         )
-    _write(store, timings, credit, declare=False)
+    for (iteration, platform), results in _records(store, timings, credit).items():
+        store.write(iteration, platform, results, {})
 
 
 def _spellings(names: Iterable[str]) -> dict[str, str]:
@@ -60,21 +75,39 @@ def _spellings(names: Iterable[str]) -> dict[str, str]:
     return {loosely(name): name for name in reversed(list(names))}
 
 
-def _write(store: Store, timings: Sequence[Timing], credit: str | None, declare: bool) -> None:
+def _records(
+    store: Store, timings: Sequence[Timing], credit: str | None
+) -> dict[tuple[str, Platform], list[Result]]:
+    """Group the timings by iteration and platform."""
     origin = IMPORTED if credit is None else PUBLISHED
     devices = _spellings(each.platform for each in timings)
     stems = {slug(device): device for device in devices.values()}
     if clash := next((each for each in devices.values() if stems[slug(each)] != each), None):
         raise BadInput(f"the platforms {clash!r} and {stems[slug(clash)]!r} would share a file; rename one")
-    records: defaultdict[tuple[str, str], list[Result]] = defaultdict(list)
+    records: defaultdict[tuple[str, Platform], list[Result]] = defaultdict(list)
     for each in timings:
         result = Result(
             case=CaseData(**each.case), status=PASSED, operator=each.operator, origin=origin, **each.figures
         )
-        records[each.iteration, devices[loosely(each.platform)]].append(result.updated(credit=credit))
-    for iteration, device in records:  # A damaged record stops the import before anything is written.
-        store.results(iteration, Platform(device, origin))
-    for (iteration, device), results in records.items():
-        if declare:
-            store.add_iteration(iteration)
-        store.write(iteration, Platform(device, origin), results, {})
+        platform = Platform(devices[loosely(each.platform)], origin)
+        records[each.iteration, platform].append(result.updated(credit=credit))
+    for place in records:  # A damaged record stops the import before anything is written.
+        store.results(*place)
+    return records
+
+
+def _other_origin(platform: Platform) -> Platform:
+    return Platform(platform.device, PUBLISHED if platform.profile == IMPORTED else IMPORTED)
+
+
+def _copies(
+    store: Store, iteration: str, platform: Platform, results: Sequence[Result], file_name: str
+) -> set[tuple[str, str]]:
+    """Find these rows under the other origin, by their figures or by the file's name as their credit.
+
+    Others' figures for the same cases stay, even where one of them happens to equal ours.
+    """
+    logged = store.results(iteration, _other_origin(platform))
+    pairs = [(logged[new.key], new) for new in results if new.key in logged]
+    differing = {old.credit for old, new in pairs if (old.ratio, old.time_us) != (new.ratio, new.time_us)}
+    return {old.key for old, _ in pairs if old.credit == file_name or old.credit not in differing}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from workbench.errors import BadInput
-from workbench.records.csv_rows import loosely, read_rows
+from workbench.records.csv_rows import loosely, parse_shape, read_table
 
 _NUMBERS = {"candidate_ms": "ms", "torch_ms": "ms", "ratio": "[x\N{MULTIPLICATION SIGN}]"}
 _COLUMNS = ("op", "case", "platform", "iteration", "dtype", "shape", *_NUMBERS)
@@ -20,48 +20,46 @@ class Timing(NamedTuple):
     platform: str
     case: dict[str, Any]
     figures: dict[str, Any]
+    line: int
 
 
 def read(path: str | Path) -> list[Timing]:
-    rows = read_rows(path, required=("op", "platform"), known=_COLUMNS)
+    delimiter, rows = read_table(path, required=("op", "platform"), known=_COLUMNS, units=_NUMBERS)
     if not rows:
         raise BadInput(f"{path} has a header and no rows")
-    mark = _decimal_mark(cell for _, row in rows for cell in map(row.get, _NUMBERS) if cell)
-    found: dict[tuple[str, ...], tuple[int, Timing]] = {}
+    mark = _decimal_mark((row[column] for _, row in rows for column in _NUMBERS), delimiter)
+    found: dict[tuple[str, ...], Timing] = {}
     for line, row in rows:
         try:
             timing = Timing(
-                loosely(row["op"]), row["iteration"], row["platform"], _case(row), _figures(row, mark)
+                loosely(row["op"]), row["iteration"], row["platform"], _case(row), _figures(row, mark), line
             )
         except BadInput as error:
             raise BadInput(f"{path}, line {line}: {error}") from None
         key = tuple(map(loosely, (*timing[:3], timing.case["name"])))
-        if found.setdefault(key, (line, timing))[0] != line:
-            raise BadInput(f"{path}, line {line}: line {found[key][0]} has this case and platform already")
-    return [timing for _, timing in found.values()]
+        if found.setdefault(key, timing) is not timing:
+            raise BadInput(f"{path}, line {line}: line {found[key].line} has this case and platform already")
+    return list(found.values())
 
 
 def _case(row: dict[str, str]) -> dict[str, Any]:
-    shape, dtype = (
-        row["shape"].lower().replace("\N{MULTIPLICATION SIGN}", "x").replace(" ", ""),
-        loosely(row["dtype"]),
-    )
-    if shape and not re.fullmatch(r"[0-9]{1,18}(x[0-9]{1,18})*", shape):
-        raise BadInput(f"a shape is like 64x64, not {row['shape']!r}")
-    if not (name := row["case"] or f"{dtype} {shape}".strip()):
+    shape, dtype = parse_shape(row["shape"]) if row["shape"] else (), loosely(row["dtype"])
+    if not (name := row["case"] or f"{dtype} {'x'.join(map(str, shape))}".strip()):
         raise BadInput("it names no case, and has no dtype or shape to name one by")
-    return (
-        {"name": name}
-        | ({"dtype": dtype} if dtype else {})
-        | ({"shape": [*map(int, shape.split("x"))]} if shape else {})
-    )
+    return {"name": name} | ({"dtype": dtype} if dtype else {}) | ({"shape": list(shape)} if shape else {})
 
 
-def _decimal_mark(cells: Iterable[str]) -> str:
-    """That of the first number which could not be thousands, and otherwise of the first that has one."""
-    marked = [each for each in cells if re.search("[.,]", each)]
-    certain = (each for each in marked if not re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+\D*", each))
-    return str(re.findall("[.,]", next(certain, marked[0] if marked else "."))[-1])
+def _decimal_mark(cells: Iterable[str], delimiter: str) -> str:
+    """That of the first number which could not be thousands.
+
+    Failing that, spreadsheets separate cells by semicolons where the decimal mark is a comma.
+    """
+    for cell in cells:
+        if (marks := re.findall("[.,]", cell)) and not re.fullmatch(
+            r"\+?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*\D*", cell
+        ):
+            return str(marks[-1])
+    return "," if delimiter == ";" else "."
 
 
 def _number(row: dict[str, str], column: str, mark: str) -> tuple[float, float] | None:
@@ -74,9 +72,7 @@ def _number(row: dict[str, str], column: str, mark: str) -> tuple[float, float] 
         text = re.sub(f"[{thousands} ]", "", text)
     match = re.fullmatch(rf"\+?(?=[{mark}]?\d)\d*(?:[{mark}](\d*))?(e[-+]?\d+)?", text)
     if not match or not 1e-9 < (value := float(text.replace(",", "."))) < 1e9:
-        raise BadInput(
-            f"{column} must be a positive number like 1{mark}5, as elsewhere in the file, not {row[column]!r}"
-        )
+        raise BadInput(f"{column} must be a positive number like 1{mark}5 or 1250, not {row[column]!r}")
     return value, 0 if match[2] else 0.5 * 10.0 ** -len(match[1] or "") / value
 
 
