@@ -34,6 +34,8 @@ _HOMES = {
 }
 __all__ = list(_HOMES)
 
+import_module("workbench.interop.ntops")  # It is light, and makes `workbench.interop.ntops` an attribute.
+
 
 def __getattr__(name: str) -> Any:
     if name in ("ops", "catalog", "language"):
@@ -44,4 +46,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "catalog", "language", "ops"]
+    return [*__all__, "catalog", "interop", "language", "ops"]
