@@ -288,7 +288,10 @@ def _references(function: FunctionType, tree: ast.AST | None) -> Iterator[tuple[
         if isinstance(node, ast.Name) and node.id in used:
             return scope.get(node.id)
         if isinstance(node, ast.Attribute) and isinstance(owner := resolve(node.value), ModuleType):
-            return None if owner.__name__.partition(".")[0] in _LIBRARIES else getattr(owner, node.attr, None)
+            # NineToothed's applications reach our own language under this name.
+            ours = f"{owner.__name__}.{node.attr}".startswith("triton.workbench")
+            library = owner.__name__.partition(".")[0] in _LIBRARIES
+            return getattr(owner, node.attr, None) if ours or not library else None
         return None
 
     for node in ast.walk(tree) if tree else map(ast.Name, sorted(used)):
