@@ -28,6 +28,7 @@ PARAMETERS = {
     "cross_entropy": "-p shapes 4x4099 -p more_shapes 8x1000 -p variations 0",
     "matmul": "-p sides 144 -p variations 0",
     "ninetoothed": "-p dtypes float16",
+    "ninetoothed_operators": "-p operators lcm -p dtypes int8",
 }
 LOGGED = sorted(path.parent.name for path in ROOT.glob("logs/*/README.md"))
 
