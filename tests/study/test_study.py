@@ -246,6 +246,7 @@ def test_interpreter_time_is_never_stored(make, tmp_path):
         "contract",
         "environment",
         "accuracy",
+        "tolerance",
         "assembly",
     }
 

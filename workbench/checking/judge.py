@@ -90,8 +90,12 @@ def verdict_on(candidate: Stats, reference: Stats, expected: Expected) -> Verdic
         whole = sum(chosen, ErrorStats())
         return replace(whole, inputs=chosen[0].inputs, errors=chosen[0].errors) if chosen else whole
 
+    def held_to(gradients: bool) -> str:
+        chosen = (x for x in expected.outputs if (x.role == "gradient") == gradients)
+        return "; ".join(dict.fromkeys(str(x.tolerance) for x in chosen))
+
     forward, backward = ((total(candidate, each), total(reference, each)) for each in (False, True))
-    verdict = Verdict(PASSED, "", None, *forward, gradients=backward)
+    verdict = Verdict(PASSED, "", None, *forward, gradients=backward, tolerances=(held_to(False), held_to(True)))
     for stats in candidate.values():
         if stats.smallest:
             detail = f"{stats.fault()}{'.' * bool(stats.smallest.hint)}{stats.smallest.hint}"

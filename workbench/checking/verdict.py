@@ -20,6 +20,7 @@ class Verdict:
 
     call: the smallest arguments that were found on which the candidate does not pass.
     candidate, reference, gradients: the errors of both in the forward pass, and in the gradients.
+    tolerances: what the forward pass and the gradients were held to, in words.
     variations: how many calls of each kind were derived from the example and judged.
     refused: the variations that the candidate turned down with a clear error.
     recipe: the `sizes` and the `variation` from which `call` can be built again.
@@ -40,6 +41,7 @@ class Verdict:
     title: str = field(default="", repr=False)
     errors: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
     values: dict[str, torch.Tensor] = field(default_factory=dict, repr=False)
+    tolerances: tuple[str, ...] = field(default=("", ""), repr=False)
 
     def __bool__(self) -> bool:
         return self.status == PASSED

@@ -22,6 +22,7 @@ _FLAGS = ["check_only", "stale", "host_bound", "throttled", "looser", "calls_tor
 DETAILS = ["accuracy", "assembly", "profile", "tuning", "bytes", "environment"]
 _COLUMNS = ["order", *_TEXT.split(), *_FIGURES, *_ERRORS, *_FLAGS, *DETAILS, "contract", "source"]
 _COLUMNS += ["base_operator", "timed_pass", "sizes", "best_rival", "rivals", "variations", "refused"]
+_COLUMNS += ["tolerance"]
 
 
 def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
@@ -98,7 +99,7 @@ def _row(record: Record, result: Result, order: int, entry: Iteration | None) ->
         "sizes": case.sizes,
         "operator": result.label,
         "base_operator": result.operator,
-        **{name: getattr(result, name) for name in ("timed_pass", "origin", "reason", "verdict")},
+        **{name: getattr(result, name) for name in ("timed_pass", "origin", "reason", "verdict", "tolerance")},
         "variations": result.variations,
         "refused": result.refused,
         "best_rival": best_rival(result),

@@ -160,6 +160,7 @@ class Result(Model):
     reason: str = ""
     interrupted: bool = False
     accuracy: dict[str, Errors] = {}
+    tolerance: str = ""
     variations: dict[str, int] = {}
     refused: list[str] = []
     reproduction: Reproduction | None = None

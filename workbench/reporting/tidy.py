@@ -9,6 +9,7 @@ from workbench.reporting import passes, rivals, variations
 
 _FACTS = ("torch", "triton", "driver", "commit", "date")
 _ADDED = [*OPTIONAL_FIGURES, "base_operator", "timed_pass", "sizes", "best_rival", "variations", "refused"]
+_ADDED += ["tolerance"]
 
 
 def as_csv(frames: Mapping[str, pd.DataFrame]) -> str:
@@ -35,7 +36,7 @@ def _added(frame: pd.DataFrame) -> pd.DataFrame:
         "sizes": frame.sizes.map(lambda sizes: " ".join(f"{name}={n}" for name, n in sizes.items())),
         "variations": frame.variations.map(variations.worded),
         "refused": frame.refused.map("; ".join),
-        **{name: frame[name] for name in ("best_rival", *OPTIONAL_FIGURES)},
+        **{name: frame[name] for name in ("tolerance", "best_rival", *OPTIONAL_FIGURES)},
     }
     for name, own in rivals.table(frame).groupby("rival", sort=False):
         texts = {"status": own.status, "reason": passes.reasons_once(own.assign(study=frame.study), "study")}

@@ -76,9 +76,10 @@ def with_verdict(result: Result, verdict: Verdict) -> Result:
     result = result.updated(status=verdict.status, reason=None if verdict else verdict.detail)
     if result.timed_pass != FORWARD:
         gradients = figures_of(*verdict.gradients) if result.timed_pass == BACKWARD else None
-        return result.updated(accuracy=gradients or None)
+        return result.updated(accuracy=gradients, tolerance=verdict.tolerances[1]) if gradients else result
     return result.updated(
         accuracy=verdict.figures or None,
+        tolerance=verdict.tolerances[0] or None,
         variations=verdict.variations or None,
         refused=[*verdict.refused] or None,
         reproduction=verdict.recipe or None,
