@@ -127,5 +127,6 @@ def test_the_report_of_a_script_says_to_run_it_with_python(tmp_path):
         "import torch, workbench as wb\n"
         "wb.Study('s', torch.neg, [wb.Case('int8', 8)], device='cpu').iterate('x', lambda x: 0 - x)"
     )
-    python("my study.py", "--token=secret", cwd=tmp_path)
-    assert "python 'my study.py'\nworkbench report s" in report.export(tmp_path / "logs", "s").read_text()
+    python("my study.py", "--rows", "8", "--token=secret", cwd=tmp_path)
+    text = report.export(tmp_path / "logs", "s").read_text()
+    assert "python 'my study.py' --rows 8 --token=REDACTED\nworkbench report s" in text

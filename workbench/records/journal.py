@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -13,16 +14,32 @@ NOTEBOOK = "WORKBENCH_NOTEBOOK"
 NOTEBOOK_DIGEST = "WORKBENCH_NOTEBOOK_DIGEST"  # The file may be edited while its copy runs.
 AGAIN = "WORKBENCH_AGAIN"  # set when a run is to measure unchanged iterations too
 
+_SECRET = re.compile(r"(.*[-_.]|-*)(token|secret|password|passwd|(api|access)[-_]?key|credentials?)", re.I)
+
 
 def command() -> str | None:
-    """What would repeat this process's work. A script's arguments are left out, as they may hold secrets."""
+    """Return what would repeat this process's work."""
     if given := os.environ.get(COMMAND):
-        return given
+        return _without_secrets(shlex.split(given))
     main = sys.modules["__main__"]
     module, file = getattr(getattr(main, "__spec__", None), "name", ""), getattr(main, "__file__", "")
     if module == "workbench.__main__" or Path(file).name == "workbench":
-        return shlex.join(["workbench", *sys.argv[1:]])
-    return shlex.join(["python", os.path.relpath(file)]) if file.endswith(".py") and not module else None
+        return _without_secrets(["workbench", *sys.argv[1:]])
+    is_script = file.endswith(".py") and not module
+    return _without_secrets(["python", os.path.relpath(file), *sys.argv[1:]]) if is_script else None
+
+
+def _without_secrets(words: list[str]) -> str:
+    """Logs are committed, so they keep neither a URL's login nor a value that is named as a secret."""
+    kept: list[str] = []
+    for before, word in zip(["", *words], words, strict=False):
+        name, equals, _ = word.partition("=")
+        if "=" not in before and _SECRET.fullmatch(before) and (before[0] == "-" or kept[-2:-1] == ["-p"]):
+            word = "REDACTED"
+        elif equals and _SECRET.fullmatch(name):
+            word = f"{name}=REDACTED"
+        kept.append(re.sub(r"(?<=://)[^/\s]+@", "REDACTED@", word))
+    return shlex.join(kept)
 
 
 def note(**event: Any) -> None:
