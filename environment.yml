@@ -20,6 +20,7 @@ dependencies:
   - nvidia-ml-py
   - pandas
   - papermill
+  - pillow
   - pydantic
   - pyyaml
   - scipy
