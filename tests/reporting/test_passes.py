@@ -59,17 +59,18 @@ def drawn(axes):
 def test_the_report_keeps_the_passes_apart(tmp_path, no_plots):
     text = report.export(logs(tmp_path, case(times=(20, 20, 20)), case()), "s").read_text()
     for line in (
-        "| Test GPU | op | 1 | 4.00x | 4.00x | 4.00x | 2.00x | 3.00x |",
-        "| Test GPU | op (backward) | 1 | 2.00x | 2.00x | 2.00x | 4.00x | 1.50x |",
-        "| Test GPU | forward and backward | 1 | 1.00x | 1.00x | 0.50x | 0.75x |",
-        "| Test GPU | op (backward) | slow | 1 |  | 3.00x | 3.00x |",
+        "| Test GPU | forward | 1 | 4.00x | 4.00x | 3.00x |",
+        "| Test GPU | backward | 1 | 2.00x | 2.00x | 1.50x |",
+        "| Test GPU | forward and backward | 1 | 1 of 1 case | 1.00x | 0.50x | 0.75x |",
+        "| Test GPU | op (backward) | slow | 1 |  | 3.00x |",
+        "| w64 r8 (forward and backward) | 1.00x | **0.75x** | 8.00x | 40.0 | worst against a rival,",
         "| 3.00x | 1.0 | 25.0% | 10.0 | 40.0 | 5.0 | 1.00 | 3.00 |",
         "| passed | 1.50x | 30.0 | 2.00 |",
-        "| Test GPU | op | 5 | sizes 3, values 2 | 1 |",
-        "<summary>The last iteration: backward</summary>",
+        "| 1 case with gradients, 5 variations (sizes 3, values 2), 1 other refused |",
+        "<summary>The last iteration, worst first: backward</summary>",
     ):
         assert line in text
-    assert "| all" not in text and text.count("drifts") == 2
+    assert "by operator" not in text and text.count("drifts") == 2
 
 
 @pytest.mark.parametrize(("compiled", "best", "over"), [(1.5, "torch.compile", 1.5), (5, RIVAL, 3)])
@@ -82,7 +83,8 @@ def test_torch_compile_is_the_best_rival_where_it_is_fastest(compiled, best, ove
 
 def test_all_operators_are_summed_for_each_pass(tmp_path, no_plots):
     text = report.export(logs(tmp_path, case() + case(times=(40, 80, 10), operator="b")), "s").read_text()
-    assert "| all | 2 | 1.00x | 2.00x |" in text and "| all (backward) | 2 | 0.50x | 1.00x |" in text
+    assert "| forward | 2 | 2.00x, worst 1.00x |" in text and "| backward | 2 | 1.00x, worst 0.50x |" in text
+    assert "| b (backward) | 1 | 0.50x |" in text
 
 
 def test_users_text_stays_text(tmp_path, no_plots):
@@ -130,6 +132,7 @@ def test_the_plots_show_rivals_and_the_ceiling(tmp_path):
     [
         ([(64, 8), (128, 8)], ["w"], {"": [64, 128]}),
         ([(64, 8), (128, 8), (128, 16)], ["w", "rows"], {"rows=8": [64, 128], "rows=16": [128]}),
+        ([(64, 8), (128, 8), (256, 16)], ["w"], {"": [64, 128, 256]}),
         ([(n, 8, f"{x} {n}") for x in "ab" for n in (64, 128)], ["w"], {"a": [64, 128], "b": [64, 128]}),
     ],
 )

@@ -35,8 +35,8 @@ def logs(tmp_path):
 def test_the_sums_leave_out_stale_and_published_results(logs):
     text = report.export(logs, "s").read_text()
     # Ratios of 8 and 0.5; 80 us over 122.5 us; 120 us over a floor of 5 us.
-    assert "| Test GPU | op | 2 | 1 | 0.50x | 2.00x | 0.65x | 24.00x |" in text
-    assert "| Test GPU | 2 | 1 | 0.50x | 2.00x | 4.00x |" in text
+    assert "| Test GPU | 2 | 2.00x, worst 0.50x | 0.65x | 3.46x, worst 24.00x |" in text
+    assert "| Test GPU | 2 | 1 | 2 of 2 cases | 2.00x, worst 0.50x | 4.00x, worst 2.00x |" in text
     assert "1 of 2 timed results are below it" in text
     assert "| old | 1000.00x (stale) |" in text
     assert "### A100 (published: them)" in text
@@ -48,13 +48,19 @@ def test_notes_and_changes_stay_text(logs):
     assert "+fence = '```'\n</code></pre>" in html
 
 
-@given(st.text(st.sampled_from("ab1 _*`|<>&[]()!#\\~.-+=$\n"), min_size=1).filter(str.strip))
+@given(st.text(st.sampled_from("ab1 _*`|<>&[]()!#\\~.-+=$@\n"), min_size=1).filter(str.strip))
 def test_any_text_renders_as_written(text):
     for document in (markdown.text(text), markdown.table(["x"], [[text]])):
         inline = [token for token in PARSER.parse(document) if token.type == "inline"][-1]
-        assert [(child.type, child.content) for child in inline.children] == [
-            ("text", " ".join(text.split()))
-        ]
+        assert {child.type for child in inline.children} <= {"text", "code_inline"}
+        assert "".join(child.content for child in inline.children) == " ".join(text.split())
+        prose = [child.content for child in inline.children if child.type == "text"]
+        assert not re.search(r"#\d|(?<![ab1\0])@\w", "\0".join(prose))
+
+
+def test_mentions_and_issue_numbers_become_code():
+    note = "@triton.autotune, @org/team; see #12, o/r#3 and GH-4. a@b"
+    assert markdown.text(note) == "`@triton.autotune`, `@org/team`; see `#12`, o/r`#3` and `GH-4`. a@b"
 
 
 def test_link_base_and_out(logs):
@@ -102,7 +108,7 @@ def test_the_parts_come_in_the_reviewers_order_for_several_studies(logs):
 def test_cases_that_a_platform_lacks_are_marked_missing(logs):
     Store(logs, "s").write("second", GPU | {"device": "Other"}, [result("a", source_hash="h2")], {})
     text = report.export(logs, "s").read_text()
-    assert "| Other | op | 2 |" in text and "| b | missing |" in text
+    assert "| Other | 1 |  | 2 | 1 case |" in text and "| b | **missing** |" in text
 
 
 @pytest.mark.parametrize("format", ["md", "html", "csv"])
@@ -118,7 +124,7 @@ def test_the_html_is_one_file_in_which_text_stays_text(logs):
     Store(logs, "s").write("second", GPU, [result("<img src=x>", source_hash="h2")], {})
     html = report.export(logs, "s", logs / "out", format="html").read_text()
     assert [path.name for path in (logs / "out").iterdir()] == ["s.html"]
-    assert "<script" not in html and "&lt;script&gt;a|b" in html
+    assert html.count("<script") == 1 and "&lt;script&gt;a|b" in html
     assert set(re.findall(r"<\w+ [^>]*(?:src|href)=\"?([^,]*)", html)) == {"data:image/png;base64"}
 
 
@@ -144,7 +150,7 @@ def test_the_csv_is_tidy_and_holds_no_formula(logs):
 def test_even_a_vast_note_leaves_a_report_that_fits(logs):
     Store(logs, "s").declare("second", "word " * 20_000, {}, "first", None)
     text = report.export(logs, "s").read_text()
-    assert len(text) <= 65536 and "| Test GPU | op |" in text
+    assert len(text) <= 65536 and "| Test GPU | 2 | 2.00x, worst 0.50x |" in text
 
 
 def test_a_legend_of_long_names_stays_inside_its_plot(tmp_path):

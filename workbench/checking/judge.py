@@ -95,7 +95,9 @@ def verdict_on(candidate: Stats, reference: Stats, expected: Expected) -> Verdic
         return "; ".join(dict.fromkeys(str(x.tolerance) for x in chosen))
 
     forward, backward = ((total(candidate, each), total(reference, each)) for each in (False, True))
-    verdict = Verdict(PASSED, "", None, *forward, gradients=backward, tolerances=(held_to(False), held_to(True)))
+    verdict = Verdict(
+        PASSED, "", None, *forward, gradients=backward, tolerances=(held_to(False), held_to(True))
+    )
     for stats in candidate.values():
         if stats.smallest:
             detail = f"{stats.fault()}{'.' * bool(stats.smallest.hint)}{stats.smallest.hint}"

@@ -29,7 +29,8 @@ def report(studies: tuple[str, ...], logs: Path, format: str, out: Path | None, 
         warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
         for study in studies if is_default("logs") else ():
             examples.add_logs(study, logs)
-        click.echo(f"Report: {export(logs, studies, out, link_base, format)}")
+        path = export(logs, studies, out, link_base, format, name_logs=not is_default("logs"))
+        click.echo(f"Report: {path}")
 
 
 @click.command()

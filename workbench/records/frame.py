@@ -99,7 +99,9 @@ def _row(record: Record, result: Result, order: int, entry: Iteration | None) ->
         "sizes": case.sizes,
         "operator": result.label,
         "base_operator": result.operator,
-        **{name: getattr(result, name) for name in ("timed_pass", "origin", "reason", "verdict", "tolerance")},
+        **{
+            name: getattr(result, name) for name in ("timed_pass", "origin", "reason", "verdict", "tolerance")
+        },
         "variations": result.variations,
         "refused": result.refused,
         "best_rival": best_rival(result),

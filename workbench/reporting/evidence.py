@@ -1,5 +1,7 @@
 """This module tabulates an iteration's variations, tuning, profile and assembly for the report."""
 
+import re
+
 import pandas as pd
 
 from workbench.reporting import markdown, profiles, tuning, variations
@@ -39,6 +41,7 @@ def _tuning(rows: pd.DataFrame) -> str:
 
 def _profile(rows: pd.DataFrame) -> str:
     table = profiles.table(rows)
+    said: set[str] = set()
     reference_bounds = {(each.platform, each.case): each.bound for each in table[table.baseline].itertuples()}
     body = [
         {
@@ -46,12 +49,20 @@ def _profile(rows: pd.DataFrame) -> str:
             "Case": each.case,
             "Occupancy": figure(each.occupancy_pct, 0, "%"),
             _TRAFFIC: figure(each.bytes_moved / each.bytes_needed, 2, "x"),
-            "Diagnosis": each.diagnosis,
+            "Diagnosis": _advice_once(each.diagnosis, said),
             "torch's bound": reference_bounds.get((each.platform, each.case), ""),
         }
         for each in table[~table.baseline].itertuples()
     ]
     return markdown.table_of(body)
+
+
+def _advice_once(diagnosis: str, said: set[str]) -> str:
+    """Keep the finding, and of the sentences after it those that an earlier row does not have."""
+    finding, *advice = re.split(r"(?<=\.) ", diagnosis)
+    new = [each for each in advice if each not in said or each.startswith("On the GPU")]
+    said.update(advice)
+    return " ".join([finding, *new])
 
 
 def _assembly(rows: pd.DataFrame) -> str:

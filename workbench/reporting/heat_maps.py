@@ -13,6 +13,7 @@ from matplotlib.patches import Patch, Rectangle
 from workbench.errors import BadInput
 from workbench.records.format import PASSED
 from workbench.reporting import tuning
+from workbench.reporting.markdown import counted
 from workbench.reporting.plots import COLOURS, Plot, notice, plain
 
 _RINGS = {"fastest in a rematch": ("black", "-"), "marked": (COLOURS[5], "--")}
@@ -41,7 +42,8 @@ def heat_maps(frame: pd.DataFrame, marks: Mapping[str, Mapping[str, Any]]) -> Pl
     for row in rows:
         axes = grid[subjects.index((row.iteration, row.operator, row.dtype)), platforms.index(row.platform)]
         _panel(axes, row.tuning, marks.get(row.operator, {}))
-        axes.set_title(plain(f"{row.operator} {row.dtype}, {row.platform}: µs"), fontsize=9)
+        cases = counted(len(row.tuning["cases"]), "case")
+        axes.set_title(plain(f"{row.operator} {row.dtype} ({cases}), {row.platform}: µs"), fontsize=9)
     scale = ScalarMappable(LogNorm(1, _TICKS[-1]), _MAP)
     bar = figure.colorbar(scale, ax=grid, location="top", aspect=60, shrink=0.7, extend="max", pad=0.01)
     bar.set_label("a cold call's time over the panel's best")

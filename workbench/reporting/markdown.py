@@ -6,20 +6,38 @@ from collections.abc import Iterable, Mapping, Sequence
 import pandas as pd
 
 _PLAIN = re.compile(r"([+-]?\d+(\.\d+)?[x%]?|[a-z]+)?")  # Most cells match this, and need no escapes.
+# GitHub finds mentions and issue numbers after it has undone any escapes, and skips only code.
+_REFERENCE = r"(?:(?<![a-zA-Z0-9])@\w+(?:[-./]\w+)*|#\d\w*|\b(?i:gh)-\d\w*)+"
+_SPECIAL = re.compile(rf"({_REFERENCE})|[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
+
+
+class Bold(str):
+    """This text is to stand out."""
 
 
 def text(value: object) -> str:
     """Return one line that renders as written."""
+    if isinstance(value, Bold):
+        return f"**{text(value[:])}**"
     if _PLAIN.fullmatch(line := str(value)):
         return line
     line = " ".join(line.split())
-    line = re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]", r"\\\g<0>", line)
+    line = _SPECIAL.sub(lambda found: f"`{found[0]}`" if found[1] else f"\\{found[0]}", line)
     line = re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", line)
     return line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def figure(value: float, digits: int = 2, unit: str = "") -> str:
     return "" if pd.isna(value) else f"{value:.{digits}f}{unit}"
+
+
+def ratio(value: float) -> str:
+    """A ratio that would round to nothing keeps two digits."""
+    return f"{value:.2g}x" if value < 0.01 else figure(value, unit="x")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -30,10 +48,16 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("| " + " | ".join(line) + " |" for line in lines) if cells else ""
 
 
-def table_of(rows: Sequence[Mapping[str, object]]) -> str:
-    """Each row gives its cells by column, and may leave some out."""
-    header = list(dict.fromkeys(name for row in rows for name in row))
-    return table(header, ([row.get(name, "") for name in header] for row in rows))
+def table_of(rows: Sequence[Mapping[str, object]], once: Sequence[str] = ()) -> str:
+    """Each row gives its cells by column, and may leave some out.
+
+    A column in `once` becomes a line above the table, if several rows all have the same value in it.
+    """
+    header = list(dict.fromkeys(name for row in [max(rows, key=len, default={}), *rows] for name in row))
+    alike = [x for x in once if len(rows) > 1 and rows[0].get(x) and len({row.get(x) for row in rows}) == 1]
+    line = text("In every row: " + "; ".join(f"{name.lower()} {rows[0][name]}" for name in alike))
+    header = [name for name in header if name not in alike]
+    return f"{line}.\n\n" * bool(alike) + table(header, ([row.get(x, "") for x in header] for row in rows))
 
 
 def code(content: str, language: str) -> str:

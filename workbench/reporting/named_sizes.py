@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -19,17 +20,20 @@ def panels(frame: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """Yield an operator, a size's name, and the timed results with that size as `x`, pass beside pass."""
     timed = tables.current(frame).dropna(subset="ratio")
     for _, own in timed[timed.sizes.astype(bool)].groupby("base_operator", sort=False):
+        found = []
         for name in dict.fromkeys(name for sizes in own.sizes for name in sizes):
             sized = own.assign(x=[sizes.get(name, 0) for sizes in own.sizes])
             for operator, rows in sized[sized.x > 0].groupby("operator", sort=False):
                 if rows.x.nunique() > 1:
-                    yield operator, name, rows
+                    found.append((operator, name, rows.assign(line=_lines(rows, name))))
+        # Lone points say less than the lines of another size, and their labels would overprint.
+        yield from [each for each in found if each[2].duplicated(["platform", "line"]).any()] or found
 
 
-def draw(axes: Axes, name: str, rows: pd.DataFrame, looks: dict[str, dict[str, Any]]) -> dict[str, Line2D]:
+def draw(axes: Axes, rows: pd.DataFrame, looks: dict[str, dict[str, Any]]) -> dict[str, Line2D]:
     """Draw our ratios and the rivals', whose `looks` are given, and return the legend's entries."""
     legend = {}
-    rows = rows.assign(line=_lines(rows, name)).sort_values("x")
+    rows = rows.sort_values("x")
     for (platform, label), line in rows.groupby(["platform", "line"]):
         look = platform_look(platform)
         [legend[platform]] = axes.plot(line.x, line.ratio, ms=4, **look)
@@ -40,7 +44,8 @@ def draw(axes: Axes, name: str, rows: pd.DataFrame, looks: dict[str, dict[str, A
         legend |= rival_lines(axes, line.x, line, look["color"], looks)
     axes.set_xscale("log", base=2)
     axes.margins(y=0.12)
-    if rows.x.nunique() <= _MOST_TICKS:
+    places = np.log(rows.x.unique())
+    if np.diff(places).min() >= np.ptp(places) / _MOST_TICKS:
         axes.set_xticks(rows.x.unique())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.0f}"))
     axes.xaxis.set_minor_locator(NullLocator())

@@ -2,15 +2,15 @@
 
 import pandas as pd
 
-from workbench.reporting import metric_plot, plots, tables
+from workbench.reporting import plots, spread_plot, tables
 
-_MOST_BARS = 400
+_MOST_BARS = 40
 _MOST_LINES = 60
 _MOST_PANELS = 24
 
 
 def ratios(frame: pd.DataFrame) -> plots.Plot:
-    """By iteration where several were timed, and otherwise by case. Too many cases for that become dots."""
+    """By iteration where several were timed, and otherwise by case. Too many cases for that are summed up."""
     timed = frame[~frame.stale].dropna(subset="ratio")
     if timed.empty:
         return plots.notice("No current timings in the logs: run this study on a GPU.")
@@ -21,4 +21,4 @@ def ratios(frame: pd.DataFrame) -> plots.Plot:
             return plots.by_iteration(timed)
     elif len(timed.drop_duplicates(["operator", "case"])) <= _MOST_BARS and platforms <= _MOST_PANELS:
         return plots.by_case(timed)
-    return metric_plot.plot(timed, "ratio")
+    return spread_plot.plot(timed)

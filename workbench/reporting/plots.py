@@ -11,16 +11,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, Locator, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator, NullLocator
 
-from workbench.records.format import FORWARD, PUBLISHED
+from workbench.records.format import PUBLISHED
 from workbench.reporting import passes, rivals, tables
+from workbench.reporting.markdown import counted
 
 # The colours are Okabe and Ito's palette, which stays distinct with the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
 _STYLES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))
 _MODELS = ("H100", "H200", "A100")
 _RIVAL_MARKERS = "Dsv^P*"
+_TICKS_IN_A_DECADE = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3))
+_LABEL_INCHES = (0.5, 0.22)  # A tick's label needs this width and height.
 RATIO = "torch's time / ours"
 
 
@@ -40,6 +43,19 @@ def notice(text: str) -> Plot:
     figure = Plot(figsize=(7, 0.8))
     figure.text(0.5, 0.5, text, ha="center", va="center")
     return figure
+
+
+def coverage(shown: pd.DataFrame, timed: pd.DataFrame) -> str:
+    """Say how many of our timed cases a plot shows."""
+    count, total = (
+        len(x.drop_duplicates(["base_operator", "case"])) for x in map(tables.current, (shown, timed))
+    )
+    part = f"{count:,} of" if count < total else "all" if total > 1 else "the"
+    return f"{part} {counted(total, 'timed case')}" if total else "published cases only"
+
+
+def entitle(figure: Plot, text: str) -> None:
+    figure.suptitle(plain(textwrap.fill(text, int(12 * figure.get_figwidth()))), fontsize=10, weight="bold")
 
 
 def platform_look(platform: str) -> dict[str, Any]:
@@ -80,7 +96,7 @@ def by_iteration(timed: pd.DataFrame) -> Plot:
     looks, legend = _looks(ours if len(ours) else data)
     others = rivals.ratios(data)
 
-    figure = Plot(figsize=(max(8, 4.6 * len(platforms)), 1.9 + 3.6 * len(operators)), layout="constrained")
+    figure = Plot(figsize=(max(9, 3.9 * len(platforms)), 3.3 + 2.4 * len(operators)), layout="constrained")
     grid = figure.subplots(len(operators), len(platforms), sharex=True, sharey="row", squeeze=False)
     for operator, row in zip(operators, grid, strict=True):
         for platform, axes in zip(platforms, row, strict=True):
@@ -98,9 +114,9 @@ def by_iteration(timed: pd.DataFrame) -> Plot:
             axes.set_xticks(range(len(labels)), labels, rotation=40, ha="right")
             axes.axvline(len(steps) - 0.5, color="0.8", lw=0.8)
             ratio_scale(axes, "y")
-        forward = (data[data.operator == operator].timed_pass == FORWARD).all()
-        row[0].set_ylabel(plain(operator + (": " if forward else ":\n") + RATIO))
+        row[0].set_ylabel(plain(f"{operator}:\n{RATIO}"))
     legend_below(figure, legend, 3 + len(platforms))
+    entitle(figure, f"By iteration, on the cases that several iterations have: {coverage(ours, timed)}")
     return figure
 
 
@@ -125,7 +141,7 @@ def by_case(timed: pd.DataFrame) -> Plot:
     label = timed.operator + ": " + timed.case
     position = {name: place for place, name in enumerate(label.unique())}
     platforms = list(timed.sort_values(["origin", "platform"]).platform.unique())
-    figure = Plot(figsize=(3.5 + 3.8 * len(platforms), 1.5 + 0.17 * len(position)), layout="constrained")
+    figure = Plot(figsize=(3.5 + 3.8 * len(platforms), 1.8 + 0.17 * len(position)), layout="constrained")
     row = figure.subplots(1, len(platforms), sharex=True, sharey=True, squeeze=False)[0]
     for platform, axes in zip(platforms, row, strict=True):
         panel = timed[timed.platform == platform]
@@ -142,7 +158,8 @@ def by_case(timed: pd.DataFrame) -> Plot:
         ratio_scale(axes, "x")
     row[0].set_yticks(range(len(position)), map(plain, position), fontsize=7.5)
     row[0].set_ylim(len(position), -1)
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    entitle(figure, f"{timed.iteration.iloc[0]}: {coverage(timed, timed)}")
     return figure
 
 
@@ -177,13 +194,22 @@ def _errors(rows: pd.DataFrame) -> np.ndarray:
 
 
 class _RatioTicks(Locator):
-    """The ticks are evenly spaced over a narrow range, where a logarithmic axis would have a single tick."""
+    """The ticks are as close as their labels allow, and evenly spaced over a narrow range."""
 
     def __call__(self) -> Any:
-        low, high = self.axis.get_view_interval()  # type: ignore[union-attr]
-        if high < 3 * low:
-            return MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
-        return LogLocator(subs=(1, 1.5, 2, 3, 5, 7)).tick_values(low, high)
+        axis: Any = self.axis
+        (low, high), upright = sorted(axis.get_view_interval()), axis.axis_name == "y"
+        inches = axis.axes.bbox.size[int(upright)] / axis.figure.dpi
+        least_gap = np.log10(high / low) * _LABEL_INCHES[upright] / inches
+        first, last = int(np.floor(np.log10(low))), int(np.ceil(np.log10(high)))
+        choices = [
+            MaxNLocator(n, steps=[1, 2, 5, 10]).tick_values(low, high) for n in (5, 3) if high < 3 * low
+        ]
+        choices += [np.outer(10.0 ** np.arange(first, last + 1), each).ravel() for each in _TICKS_IN_A_DECADE]
+        for ticks in (each[each > 0] for each in choices):
+            if np.diff(np.log10(ticks)).min() >= least_gap:
+                return ticks
+        return [10.0**power for power in range(first, last + 1) if power % np.ceil(least_gap) == 0]
 
 
 def ratio_scale(axes: Axes, which: Literal["x", "y"]) -> None:

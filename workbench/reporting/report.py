@@ -1,6 +1,8 @@
 """This module exports the logs of one or several studies for review, as Markdown, HTML or CSV."""
 
 import base64
+import hashlib
+import io
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from urllib.parse import quote
 import jinja2
 import pandas as pd
 from markdown_it import MarkdownIt
+from PIL import Image
 
 from workbench.errors import BadInput
 from workbench.records.frame import read_noting_problems
@@ -19,7 +22,7 @@ from workbench.reporting import heat_maps, markdown, overview, plots, roofline, 
 
 COMMENT_LIMIT = 65536  # GitHub allows a comment this many characters.
 # A long report leaves these parts to the full one, and gives them up in this order.
-_DETAILS = ("cases", "sources", "iterations", "tables")
+_DETAILS = ("cases", "sources", "iterations", "tables", "summary")
 
 
 @dataclass
@@ -27,13 +30,23 @@ class _Study:
     store: Store
     frame: pd.DataFrame
     unreadable: list[str]
+    named_logs: Path | None
 
 
 def export(
-    logs: Path, studies: str | Sequence[str], out: Path | None = None, link_base: str = "", format: str = "md"
+    logs: Path,
+    studies: str | Sequence[str],
+    out: Path | None = None,
+    link_base: str = "",
+    format: str = "md",
+    name_logs: bool = False,
 ) -> Path:
-    """Write one report, beside the logs or into `out`, and return its path."""
-    loaded = [_load(logs, each) for each in dict.fromkeys([studies] if isinstance(studies, str) else studies)]
+    """Write one report, beside the logs or into `out`, and return its path.
+
+    With `name_logs`, the commands that reproduce it have `--logs`.
+    """
+    names = dict.fromkeys([studies] if isinstance(studies, str) else studies)
+    loaded = [_load(logs, each, name_logs) for each in names]
     stem = loaded[0].store.folder.name if len(loaded) == 1 else "review"
     folder = out or (loaded[0].store.folder if len(loaded) == 1 else logs)
     path = folder / ("README.md" if (format, out, len(loaded)) == ("md", None, 1) else f"{stem}.{format}")
@@ -47,7 +60,7 @@ def export(
     return path
 
 
-def _load(logs: Path, study: str) -> _Study:
+def _load(logs: Path, study: str, name_logs: bool) -> _Study:
     frame, unreadable = read_noting_problems(logs, study)
     for problem in unreadable:
         warnings.warn(problem, stacklevel=3)
@@ -55,7 +68,8 @@ def _load(logs: Path, study: str) -> _Study:
         names = ", ".join(studies_in(logs)) or "none"
         raise BadInput(f"{logs} has no results for {study!r} (its studies: {names}); run it, or pass --logs")
     # The same logs give the same bytes wherever they lie.
-    return _Study(Store(logs, study), frame, [each.removeprefix(f"{logs}/") for each in unreadable])
+    unreadable = [each.removeprefix(f"{logs}/") for each in unreadable]
+    return _Study(Store(logs, study), frame, unreadable, logs if name_logs else None)
 
 
 def _markdown(loaded: Sequence[_Study], full: Path, link_base: str) -> str:
@@ -84,7 +98,11 @@ def _html(loaded: Sequence[_Study]) -> str:
     )
     body = MarkdownIt("commonmark").enable("table").render(render(_DETAILS, ""))
     title = ", ".join(each.store.study for each in loaded)
-    return _templates().get_template("report.html.j2").render(title=title, body=body)
+    # The page's policy lets only the script with this hash run.
+    script = Path(__file__).with_name("tables.js").read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = _templates().get_template("report.html.j2")
+    return page.render(title=title, body=body, script=script, digest=digest)
 
 
 def _renderer(
@@ -94,11 +112,18 @@ def _renderer(
     studies = []
     for each in loaded:
         stem = each.store.folder.name
-        images = {title: place(f"{stem}-{name}.png", plot.png()) for name, title, plot in _plots(each.frame)}
-        parts = sections.of_study(each.frame, each.store.manifest())
-        studies.append(parts | {"unreadable": each.unreadable, "images": images})
+        images = {title: place(f"{stem}-{name}.png", _png(plot)) for name, title, plot in _plots(each.frame)}
+        parts = sections.of_study(each.frame, each.store.manifest(), each.unreadable, each.named_logs)
+        studies.append(parts | {"images": images})
     template = _templates().get_template("report.md.j2")
     return lambda shown, full: template.render(studies=studies, shown=shown, full=full)
+
+
+def _png(plot: plots.Plot) -> bytes:
+    """Plots are committed beside the logs, and a palette makes them a third of the size."""
+    image, buffer = Image.open(io.BytesIO(plot.png())).convert("RGB"), io.BytesIO()
+    image.quantize(method=Image.Quantize.MAXCOVERAGE).save(buffer, "png")
+    return buffer.getvalue()
 
 
 @cache

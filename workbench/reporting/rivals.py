@@ -3,7 +3,7 @@
 import pandas as pd
 
 from workbench.records.format import FAILED, NOT_RUN, PASSED, WRONG
-from workbench.reporting import markdown, passes, tables
+from workbench.reporting import markdown, passes, speed
 from workbench.reporting.markdown import figure
 
 FIGURES = ["over", "time_us", "peak_mb"]
@@ -39,8 +39,7 @@ def summary(rows: pd.DataFrame) -> str:
         body.append(
             dict(zip(("Platform", "Operator", "Rival"), key, strict=True))
             | {status.capitalize(): counts.get(status, "") for status in (PASSED, WRONG, FAILED, NOT_RUN)}
-            | {f"{_OVER}: minimum": figure(own.over.min(), unit="x")}
-            | {"Geometric mean": figure(tables.geometric_mean(own.over), unit="x")}
+            | {_OVER: speed.spread(own.over, len(own))}
         )
     return markdown.table_of(body)
 

@@ -10,7 +10,16 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from workbench.reporting import profiles, tables, tensor_roofline
-from workbench.reporting.plots import COLOURS, Plot, legend_below, light_grid, notice, plain
+from workbench.reporting.plots import (
+    COLOURS,
+    Plot,
+    coverage,
+    entitle,
+    legend_below,
+    light_grid,
+    notice,
+    plain,
+)
 
 _WARP = 32
 _TERA = 1e12
@@ -30,6 +39,9 @@ def roofline(frame: pd.DataFrame) -> Plot:
         tensor_roofline.draw(upper, counted)
     if len(points):
         legend_below(figure, _draw(lower, frame, points), 2 + 2 * points.platform.nunique(), fontsize=8)
+    timed, keys = frame.dropna(subset="ratio"), ["operator", "case"]
+    shown = timed.merge(pd.concat(each[keys] for each in parts).drop_duplicates())
+    entitle(figure, f"Roofline: {coverage(shown, timed)}")
     return figure
 
 

@@ -2,56 +2,71 @@
 
 import difflib
 import shlex
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from workbench.records.format import FORWARD, MEASURED, MISSING, PASSED, PUBLISHED
+from workbench.records.format import FAILED, FORWARD, MEASURED, MISSING, PASSED, PUBLISHED, WRONG
 from workbench.records.schema import Manifest
-from workbench.reporting import accuracy, evidence, markdown, passes, rivals, tables, variations
-from workbench.reporting.markdown import figure
+from workbench.reporting import accuracy, correctness, evidence, markdown, passes, rivals, speed, tables
+from workbench.reporting.markdown import Bold, figure, ratio
 
 _MOST_PROBLEMS = 5
-_DECLARED = ("contract", "overwrites", "result_in")
-_ratio = partial(figure, unit="x")
 
 
-def of_study(frame: pd.DataFrame, manifest: Manifest) -> dict[str, Any]:
-    """Gather what the template needs."""
+def of_study(
+    frame: pd.DataFrame, manifest: Manifest, unreadable: list[str], logs: Path | None
+) -> dict[str, Any]:
+    """Gather what the template needs. The commands name `logs`, if it is given."""
     final, absent = tables.latest(frame), tables.missing(frame)
-    fresh, gate = tables.current(final), manifest.gate
-    grouped = final[final.group != ""]
-    counts = tables.counts(final) | {MISSING: len(absent) + int((fresh.status == MISSING).sum())}
+    fresh, timed, gate = tables.current(final), speed.timed(final), manifest.gate
+    gaps = absent.assign(status=MISSING, origin=MEASURED, stale=False, check_only=False)
+    wanted = pd.concat([final, gaps], ignore_index=True) if len(gaps) else final
+    earlier = tables.current(frame.drop(final.index))
+    unrun = [each.name for each in manifest.iterations[-1:] if each.name not in set(frame.iteration)]
+    grouped, several = timed[timed.group != ""], timed.base_operator.nunique() > 1
+    level = timed[timed.ratio < 1].verdict.isin(speed.LEVEL)
+    folds = {
+        "Speed by operator": speed.summary(timed, "operator") * several,
+        "Speed by group of cases": speed.summary(grouped, "group") * (grouped.group.nunique() > 1),
+        "Each rival, judged on the cases without their variations": rivals.summary(fresh),
+        "Published by others, for their own kernels": _published(frame[frame.origin == PUBLISHED]),
+    }
     by_platform = frame.sort_values(["origin", "platform"], kind="stable").groupby("platform", sort=False)
     return {
         "name": manifest.study,
         "final": list(final.iteration.unique()),
-        "counts": ", ".join(f"{count} {status}" for status, count in counts.items()),
-        "calling_torch": list(fresh[fresh.calls_torch].operator.unique()),
-        "unfinished": _unfinished(tables.current(frame)),
-        "gate": gate,
-        "timed": int(fresh.ratio.count()),
-        "below_gate": int((fresh.ratio < (gate or 0)).sum()),
-        "summary": _summary(final, ["platform", "operator"]),
-        "missing": markdown.table(
-            ["Platform", "Operator", "Cases missing"],
-            absent.groupby(["platform", "operator"]).size().reset_index().to_numpy(),
-        ),
-        "by_group": _summary(grouped, ["platform", "group", "operator"])
-        if grouped.group.nunique() > 1
-        else "",
+        "headline": correctness.headline(wanted, complete=not (unreadable or unrun)),
+        "counts": ", ".join(f"{count} {status}" for status, count in correctness.counts(wanted).items()),
         "several_passes": passes.several(final),
-        "rivals": rivals.summary(fresh),
+        "hard_inputs": bool(final.check_only.any()),
+        "unsound": list(earlier[earlier.status.isin([WRONG, FAILED])].iteration.unique()),
+        "unrun": unrun,
+        "unreadable": unreadable,
+        "unfinished": _unfinished(tables.current(frame)),
+        "calling_torch": list(fresh[fresh.calls_torch].operator.unique()),
+        "looser": correctness.looser(final),
+        "problems": _problems(fresh[~fresh.interrupted]),
+        "checks": correctness.by_platform(wanted),
+        "interpreted": bool(fresh.platform.str.endswith("(interpreter)").any()),
+        "operators": timed.base_operator.nunique(),
+        "speed": speed.summary(timed),
         "rival_problems": _first_few(rivals.problems(fresh)),
-        "variations": variations.summary(fresh),
-        "published": _published(frame[frame.origin == PUBLISHED]),
-        "iterations": _iterations(frame, manifest),
+        "gate": gate,
+        "timed": len(timed),
+        "below_gate": int((timed.ratio < (gate or 0)).sum()),
+        "slower": int((~level).sum()),
+        "level": int(level.sum()),
+        "slowest": speed.slowest(timed, gate),
+        "folds": [(title, table) for title, table in folds.items() if table],
+        "compared": tables.shared(frame).order.nunique() > 1,
+        "iterations": _iterations(frame, final, manifest),
         "platforms": [
             _platform(name, rows, final, absent[absent.platform == name]) for name, rows in by_platform
         ],
         "environment": _environment(frame),
-        "commands": _commands(frame, manifest.study),
+        "commands": _commands(frame, manifest.study, logs),
     }
 
 
@@ -69,97 +84,83 @@ def _unfinished(rows: pd.DataFrame) -> list[str]:
 def _published(rows: pd.DataFrame) -> str:
     last = rows[rows.order == rows.groupby(["platform", "operator"]).order.transform("max")]
     body = [
-        {"Platform": platform, "Operator": operator, "Cases": len(ratios), **_averages(ratios)}
+        [platform, operator, len(ratios), speed.spread(ratios, len(ratios))]
         for (platform, operator), ratios in last.groupby(["platform", "operator"], sort=False).ratio
     ]
-    return markdown.table_of(body)
+    return markdown.table(["Platform", "Operator", "Cases", "Over torch"], body)
 
 
-def _averages(ratios: pd.Series) -> dict[str, str]:
-    return {"Minimum": _ratio(ratios.min()), "Geometric mean": _ratio(tables.geometric_mean(ratios))}
+def _commands(frame: pd.DataFrame, study: str, logs: Path | None) -> str:
+    """A result from a live notebook names no command, and a script chooses its own logs."""
+
+    def with_logs(command: str) -> str:
+        ours, dashes, scripts = command.partition(" -- ")
+        if logs and ours.startswith("workbench ") and " --logs" not in ours:
+            ours += f" --logs {shlex.quote(str(logs))}"
+        return ours + dashes + scripts
+
+    measured, name = frame[(frame.origin == MEASURED) & ~frame.stale], shlex.quote(study)
+    runs = dict.fromkeys(str(each.get("command") or f"workbench run {name}") for each in measured.environment)
+    return markdown.code("\n".join(map(with_logs, [*runs, f"workbench report {name}"])), "sh")
 
 
-def _commands(frame: pd.DataFrame, study: str) -> str:
-    """A result from a live notebook names no command."""
-    plain = f"workbench run {shlex.quote(study)}"
-    measured = frame[(frame.origin == MEASURED) & ~frame.stale]
-    commands = dict.fromkeys(str(each.get("command") or plain) for each in measured.environment)
-    return markdown.code("\n".join([*commands, f"workbench report {shlex.quote(study)}"]), "sh")
-
-
-def _summary(frame: pd.DataFrame, by: list[str]) -> str:
-    """With several operators, a row for them all follows their separate rows, for each pass."""
-    summary = tables.summary(frame, by)
-    if frame.base_operator.nunique() > 1:
-        names = ("all (" + frame.timed_pass + ")").mask(frame.timed_pass == FORWARD, "all")
-        summary = pd.concat([summary, tables.summary(frame.assign(operator=names), by)])
-    figures = [name for name in (*tables.SUMMARY_FIGURES, tables.OVER_RIVAL) if name in summary]
-    rows = [
-        {name.capitalize(): row[name] or "" for name in (*by, *tables.COUNTS)}
-        | {name.capitalize(): _ratio(row[name]) for name in figures}
-        for row in summary.sort_values(by[:-1], kind="stable").to_dict("records")
-    ]
-    return markdown.table_of(rows)
-
-
-def _iterations(frame: pd.DataFrame, manifest: Manifest) -> list[dict[str, Any]]:
+def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) -> list[dict[str, Any]]:
+    """The problems of the `final` results head the report, and are not repeated."""
     notes = {each.name: each.note for each in manifest.iterations}
-    comparable = tables.shared(frame)
     previous_ratios: dict[tuple[str, str], pd.Series] = {}
     previous_source = ""
     described = []
     by_name = dict(list(frame[frame.origin != PUBLISHED].groupby("iteration")))
+    comparable = speed.timed(tables.shared(frame))
     timings = dict(list(comparable.groupby(["iteration", "platform", "timed_pass"])))
     several_passes = passes.several(frame)
     for name in dict.fromkeys([*notes, *frame.iteration.unique()]):
         ours = by_name.get(name, frame[:0])
         rows = []
         for (platform, which), results in ours.groupby(["platform", "timed_pass"], sort=False):
-            ratios = timings.get((name, platform, which), frame[:0]).set_index(["operator", "case"]).ratio
-            gains = (ratios / previous_ratios.get((platform, which), ratios[:0])).dropna()
-            counts = {status.capitalize(): count or "" for status, count in tables.counts(results).items()}
-            gain = _ratio(tables.geometric_mean(gains))
-            best = _ratio(tables.geometric_mean(timings.get((name, platform, which), frame[:0]).over_rival))
+            timed = timings.get((name, platform, which), comparable[:0]).set_index(["operator", "case"])
+            gains = timed.ratio / previous_ratios.get((platform, which), timed.ratio[:0])
+            fresh, cases = tables.current(results), len(timed)
+            error = correctness.own_errors(fresh).max()
             rows.append(
-                {"Platform": platform, "Pass": which * several_passes, **counts, **_averages(ratios)}
-                | {"Over the previous": gain, tables.OVER_RIVAL.capitalize(): best}
+                {"Platform": platform, "Pass": which * several_passes}
+                | {status.capitalize(): count or "" for status, count in tables.counts(results).items()}
+                | {
+                    "Worst error": accuracy.ulps(error) if error > 0 else "",
+                    "Compared on": f"{cases} of {markdown.counted(int(fresh.ratio.count()), 'case')}"
+                    * bool(cases),
+                    "Over torch": speed.spread(timed.ratio, cases),
+                    "Over the previous": speed.spread(gains, cases),
+                    "Over the best rival": speed.spread(timed.over_rival, cases),
+                }
             )
-            if len(ratios):
-                previous_ratios[platform, which] = ratios
+            if cases:
+                previous_ratios[platform, which] = timed.ratio
         source = tables.source(ours)
         described.append(
             {
                 "name": name,
                 "note": notes.get(name, ""),
-                "looser": accuracy.ulps(ours.ulp.max()) if ours.looser.any() and ours.ulp.max() > 0 else "",
-                "declared": _declared(tables.current(ours)),
+                "looser": correctness.looser(ours),
                 "calls_torch": bool(tables.current(ours).calls_torch.any()),
                 "table": markdown.table_of(rows),
-                "problems": _problems(tables.current(ours)),
-                "evidence": evidence.sections(ours),
-                **_change(previous_source, source),
+                "problems": _problems(tables.current(ours[~ours.index.isin(final.index)])),
+                "evidence": dict([*_change(previous_source, source), *evidence.sections(ours)]),
             }
         )
         previous_source = source or previous_source
     return described
 
 
-def _declared(rows: pd.DataFrame) -> str:
-    """Name the terms that change what a pass means, other than a limit in ULPs."""
-    contracts = (each for each in rows.contract if isinstance(each, dict))
-    terms = (f"{name}={each[name]}" for each in contracts for name in _DECLARED if name in each)
-    return ", ".join(dict.fromkeys(terms))
-
-
-def _change(before: str, after: str) -> dict[str, str]:
+def _change(before: str, after: str) -> list[tuple[str, str]]:
     """Show the diff, or the source itself where that is shorter."""
     lines = difflib.unified_diff(before.splitlines(), after.splitlines(), n=2, lineterm="")
     diff = "\n".join(list(lines)[2:])
     if not after or not diff:
-        return {"change": ""}
+        return []
     if len(diff) < len(after):
-        return {"change_title": "Change to the source", "change": markdown.code(diff, "diff")}
-    return {"change_title": "Source", "change": markdown.code(after, "python")}
+        return [("Change to the source", markdown.code(diff, "diff"))]
+    return [("Source", markdown.code(after, "python"))]
 
 
 def _problems(rows: pd.DataFrame) -> list[str]:
@@ -183,20 +184,22 @@ def _platform(name: str, rows: pd.DataFrame, final: pd.DataFrame, absent: pd.Dat
     errors = accuracy.table(rows)
     if rows.base_operator.nunique() > 1:
         rows, absent = (each.assign(case=each.base_operator + ": " + each.case) for each in (rows, absent))
-    rows = rows[~rows.check_only | (rows.status != PASSED)]
     sections, several = [], passes.several(rows) or passes.several(absent)
     for which in dict.fromkeys([FORWARD, *rows.timed_pass, *absent.timed_pass]):
         found = _cases(rows[rows.timed_pass == which], final, absent[absent.timed_pass == which])
         sections += [(title + f": {markdown.text(which)}" * several, table) for title, table in found]
     sections.append(("Rivals", rivals.by_case(tables.current(rows[rows.index.isin(final.index)]))))
-    sections.append(("Accuracy", errors))
+    sections.append(("Errors on hard inputs, by iteration", errors))
     return {"name": name, "tables": [(title, table) for title, table in sections if table]}
 
 
 def _cases(rows: pd.DataFrame, final: pd.DataFrame, absent: pd.DataFrame) -> list[tuple[str, str]]:
     last = rows[rows.index.isin(final.index)]
-    gaps = ({"Case": case, "Ratio": "missing"} for case in absent.case)
-    sections = [("The last iteration", markdown.table_of([*map(_case, last.itertuples()), *gaps]))]
+    last = last.loc[last.ratio.mask(last.status != PASSED, 0).sort_values(kind="stable").index]
+    rows = rows[~rows.check_only | (rows.status != PASSED)]
+    gaps = ({"Case": case, "Ratio": Bold(MISSING)} for case in absent.case)
+    table = markdown.table_of([*gaps, *map(_case, last.itertuples())], once=correctness.COLUMNS)
+    sections = [("The last iteration, worst first", table)]
     earlier = rows[rows.case.isin(rows[~rows.index.isin(final.index)].case)]
     cells = {(each.case, each.iteration): _cell(each) for each in earlier.itertuples()}
     steps = list(earlier.iteration.unique())
@@ -208,7 +211,8 @@ def _cases(rows: pd.DataFrame, final: pd.DataFrame, absent: pd.DataFrame) -> lis
 
 def _cell(row: Any) -> str:
     error = f" ({accuracy.ulps(row.ulp)})" if row.looser and row.ulp > 0 else ""
-    return (_ratio(row.ratio) or row.status) + error + " (stale)" * row.stale
+    cell = (ratio(row.ratio) or row.status) + error + " (stale)" * row.stale
+    return Bold(cell) if row.status != PASSED or round(row.ratio, 2) < 1 else cell
 
 
 def _case(row: Any) -> dict[str, str]:
@@ -222,9 +226,10 @@ def _case(row: Any) -> dict[str, str]:
         "Ratio": _cell(row),
         "Interval": "" if pd.isna(row.low) else f"{row.low:.2f} to {row.high:.2f}",
         "Verdict": row.verdict,
-        "Over torch.compile": _ratio(row.over_compiled),
+        **correctness.cells(row),
+        "Over torch.compile": ratio(row.over_compiled),
         "Best rival": row.best_rival,
-        "Over it": _ratio(row.over_rival),
+        "Over it": speed.marked(row.over_rival),
         "TFLOP/s": figure(row.tflops, 1),
         "Of the tensor cores' ceiling": figure(100 * row.tensor_share, 1, "%"),
         "Ours, µs": figure(row.time_us, 1),

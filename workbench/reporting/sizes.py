@@ -8,6 +8,8 @@ from workbench.reporting import named_sizes, tables
 from workbench.reporting.plots import (
     RATIO,
     Plot,
+    coverage,
+    entitle,
     notice,
     plain,
     platform_look,
@@ -43,7 +45,7 @@ def by_size(frame: pd.DataFrame) -> Plot:
             "or at two values of a named size."
         )
     columns, rows = min(_COLUMNS, count), -(-count // _COLUMNS)
-    figure = Plot(figsize=(max(6, 3.9 * columns), 0.6 + 2.9 * rows), layout="constrained")
+    figure = Plot(figsize=(max(6, 3.9 * columns), 0.9 + 2.9 * rows), layout="constrained")
     legend = {}
     for place, (kind, panel) in enumerate(panels):
         axes = figure.add_subplot(rows, columns, place + 1)
@@ -59,9 +61,12 @@ def by_size(frame: pd.DataFrame) -> Plot:
         ratio_scale(axes, "y")
     for place, (operator, name, panel) in enumerate(named, len(panels)):
         axes = figure.add_subplot(rows, columns, place + 1)
-        legend |= named_sizes.draw(axes, name, panel, looks)
+        legend |= named_sizes.draw(axes, panel, looks)
         axes.set(xlabel=plain(name), ylabel=RATIO)
         axes.set_title(plain(operator), fontsize=10)
         ratio_scale(axes, "y")
     figure.legend(legend.values(), map(plain, legend), loc="outside lower center", ncols=3, frameon=False)
+    shown = pd.concat([each[-1] for each in (*panels, *named)])
+    covered = coverage(shown, frame.dropna(subset="ratio"))
+    entitle(figure, f"{', '.join(shown.iteration.unique())}, by size: {covered}")
     return figure

@@ -17,16 +17,6 @@ def worded(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{kind} {count}" for kind, count in counts.items())
 
 
-def summary(rows: pd.DataFrame) -> str:
-    body = [
-        {"Platform": platform, "Operator": operator}
-        | _counts(total(own.variations))
-        | {"Refused": sum(map(len, own.refused)) or ""}
-        for (platform, operator), own in _varied(rows).groupby(["platform", "operator"], sort=False)
-    ]
-    return markdown.table_of(body)
-
-
 def by_case(rows: pd.DataFrame) -> str:
     body = [
         {"Platform": each.platform, "Case": each.case}

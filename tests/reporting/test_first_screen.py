@@ -1,0 +1,178 @@
+"""What a reviewer reads first, the plots' coverage, and the commands that reproduce a report."""
+
+import itertools
+import math
+import shutil
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+import workbench as wb
+from tests.support import GPU, result
+from workbench.cli import main
+from workbench.records import journal
+from workbench.records.store import Store
+from workbench.reporting import overview, plots, report
+
+UNTIMED = {"ratio": None, "interval": None, "time_us": {}, "verdict": ""}
+
+
+@pytest.fixture(autouse=True)
+def no_plots(monkeypatch):
+    monkeypatch.setattr(report, "_plots", lambda frame: ())
+
+
+def logs(folder, *iterations, gate=None):
+    store = Store(folder, "s")
+    for number, results in enumerate(iterations):
+        hashes = {each["operator"]: "h1" for each in results}
+        store.declare(f"i{number}", "", hashes, f"i{number - 1}" if number else None, gate)
+        if results:
+            store.write(f"i{number}", GPU, results, {})
+    return folder
+
+
+def first_screen(folder):
+    return report.export(folder, "s").read_text().partition("## Iterations")[0].partition("<details>")[0]
+
+
+def errors(ours, torchs):
+    counts = {"inputs": 9, "misrounded": 1, "special": 0}
+    return {"candidate": counts | {"worst_ulp": ours}, "baseline": counts | {"worst_ulp": torchs}}
+
+
+@pytest.mark.parametrize(
+    ("iterations", "words"),
+    [
+        ([[result()]], ["**Passed.**", "none of 1 timed"]),
+        (
+            [[result(), result("d", status="wrong", reason="off", **UNTIMED)]],
+            ["**Wrong.**", "d: off", "No cur"],
+        ),
+        ([[result(status="failed", reason="raised", **UNTIMED)]], ["**Failed.**", "c: raised"]),
+        ([[result(), result("d", status="not run", **UNTIMED)]], ["**Passed, with gaps.**"]),
+        ([[result()], []], ["**Passed, with gaps.**", "has no results:** i1"]),
+        ([[result(source_hash="old")]], ["**Not checked.**", "1 stale"]),
+        ([[result(origin="imported")]], ["**Not checked.**", "imported timings, not checked"]),
+        ([[result(status="wrong", **UNTIMED)], [result()]], ["**Passed.**", "wrong or failed: i0."]),
+    ],
+)
+def test_the_headline(iterations, words, tmp_path):
+    text = first_screen(logs(tmp_path, *iterations))
+    assert [each for each in words if each not in text] == []
+
+
+def test_the_slowest_cases_are_named_and_marked(tmp_path):
+    fast = [result(f"fast {i}", 10 - i) for i in range(8)]
+    slow = [result("level", 20.2, verdict="same"), result("slow", 40, verdict="slower")]
+    text = first_screen(logs(tmp_path, [*fast, result("far", 50, 500), *slow], gate=0.9))
+    assert "Slower than torch: 1 of 11 timed results, and 1 more under 1x" in text
+    assert text.strip().splitlines()[-4:] == [
+        "| Test GPU | slow | **0.50x** | 8.00x | 40.0 | below the gate, slower than torch |",
+        "| Test GPU | level | **0.99x** | 4.04x | 20.2 | level with torch |",
+        "| Test GPU | fast 0 | 2.00x | 2.00x | 10.0 |  |",
+        "| Test GPU | far | 10.00x | 10.00x | 50.0 | furthest from the floor |",
+    ]
+
+
+def test_each_figure_says_which_cases_it_covers(tmp_path):
+    compiled = {"ratio": 1.5, "interval": [1, 2], "verdict": "same"}
+    logs(tmp_path, [result("a", 20)], [result("a"), result("b", 40, compiled=compiled)])
+    text = report.export(tmp_path, "s").read_text()
+    assert "| 2 | 1.00x, worst 0.50x | 0.80x | 1.50x (1 of 2) | torch.compile |" in text
+    assert "| 1 of 2 cases | 2.00x | 2.00x |" in text
+    assert overview.ratios(wb.read_logs(tmp_path, "s")).get_suptitle().endswith("1 of 2 timed cases")
+
+
+def test_passing_cases_show_their_error_and_tolerance(tmp_path):
+    limits = {"ulps": "reference", "ulps int32": 7.0, "overwrites": []}
+    a = result("a", accuracy=errors(1, 2), tolerance="4 ULP or an error of 0.5", contract=limits, looser=True)
+    logs(tmp_path, [a, result("b", accuracy=errors(3, 0), contract=limits, looser=True)])
+    text = first_screen(tmp_path)
+    assert "| 2 cases | 3 ULP, on b | 7 ULP | 0 ULP |" in text and "looser contract:** 7 ULP.\n" in text
+    assert "| 1 ULP | 4 ULP or an error of 0.5 | 2 ULP |" in (tmp_path / "s/README.md").read_text()
+
+
+def test_a_study_logs_the_tolerance_of_each_pass(tmp_path):
+    case = wb.Case(name="c", build=lambda device: (torch.randn(4, 8, device=device),))
+    study = wb.Study("s", lambda x: x.sum(1), [case], device="cpu", logs=tmp_path, backward=True, budget=0)
+    study.iterate("x", lambda x: x.flip(1).sum(1), ulps=1000)
+    forward, backward, whole = study.results().tolerance
+    assert (forward, whole) == ("1000 ULP", "") and backward.startswith("4 ULP or an error of")
+
+
+def test_many_cases_are_summed_up_with_their_outliers(tmp_path):
+    times = {"a": [10] * 30 + [80], "b": [5, 20] * 10}
+    rows = [result(f"c{i}", t, operator=name) for name in times for i, t in enumerate(times[name])]
+    boxes, names = overview.ratios(wb.read_logs(logs(tmp_path, rows), "s")).axes
+    assert [each.get_text() for each in boxes.get_yticklabels()] == ["a", "b"]
+    assert [each.get_text() for each in names.texts[:3]] == ["31", "0.25x  c30", "2.00x  c0"]
+    assert [list(line.get_xdata()) for line in boxes.lines if line.get_marker() == "."] == [[0.25], []]
+    assert [1, 4] in [list(line.get_xdata()) for line in boxes.lines]
+
+
+@pytest.mark.parametrize("which", "xy")
+def test_the_labels_of_a_ratio_axis_never_overprint(which):
+    figure = plots.Plot(figsize=(3.5, 2))
+    axes = figure.subplots()
+    plots.ratio_scale(axes, which)
+    for limits in ((0.98, 1.01), (0.4, 1.1), (0.9, 15), (0.07, 30), (1e-3, 1.2), (1e-4, 1e4)):
+        axes.set(**{f"{which}lim": limits})
+        ticks = zip(
+            getattr(axes, f"get_{which}ticks")(), getattr(axes, f"get_{which}ticklabels")(), strict=True
+        )
+        shown = {x: label.get_window_extent() for x, label in ticks if limits[0] <= x <= limits[1]}
+        assert len(shown) >= 2 and any(math.isclose(x, 1) for x in shown), limits
+        assert not any(a.overlaps(b) for a, b in itertools.pairwise(shown.values())), limits
+
+
+def test_the_commands_name_the_logs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    commands = ["workbench run s -p n 3", "python s.py --n 3", "workbench tune f --logs x"]
+    logs(tmp_path / "my logs", [result(each, environment={"command": each}) for each in commands])
+    assert CliRunner().invoke(main, ["report", "s", "--logs", "my logs"]).exit_code == 0
+    assert (tmp_path / "my logs/s/README.md").read_text().splitlines()[-5:-1] == [
+        "workbench run s -p n 3 --logs 'my logs'",
+        *commands[1:],
+        "workbench report s --logs 'my logs'",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("given", "logged"),
+    [
+        ("x --tokens 8 --key rows token 3 'a b'", "x --tokens 8 --key rows token 3 'a b'"),
+        ("x --hf-token a --api_key=b -p password c d", "x --hf-token ? --api_key=? -p password ? d"),
+        ("x https://me:a@host/f", "x https://?@host/f"),
+    ],
+)
+def test_a_logged_command_keeps_all_but_its_secrets(given, logged, monkeypatch):
+    monkeypatch.setenv(journal.COMMAND, given)
+    assert journal.command() == logged.replace("?", "REDACTED")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_the_html_sorts_and_filters_offline(tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    times = [1, 40, 2, 10, 4, 5, 8, 20]
+    logs(tmp_path, [result(f"case {each}", each) for each in times])
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-background-networking"]
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags).new_page(
+            offline=True
+        )
+        page.goto(report.export(tmp_path, "s", format="html").as_uri())
+        fold = page.locator("details", has_text="worst first")
+
+        def shown():
+            return [int(x.split()[1]) for x in fold.locator("tr:visible td:first-child").all_inner_texts()]
+
+        fold.locator("summary").click()
+        for column, backwards in (("Ratio", True), ("Ratio", False), ("Case", False)):
+            fold.get_by_role("button", name=column).click()
+            assert shown() == sorted(times, reverse=backwards)
+        fold.get_by_role("searchbox").fill("CASE 0.50x")
+        assert shown() == [40] and fold.locator("output").inner_text() == "1 of 8 rows"

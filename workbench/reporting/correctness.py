@@ -1,0 +1,114 @@
+"""This module says for the report whether a kernel is right, how that was checked, and to what tolerance."""
+
+from typing import Any
+
+import pandas as pd
+
+from workbench.records.format import FAILED, FORWARD, MEASURED, MISSING, PASSED, WRONG
+from workbench.reporting import accuracy, markdown, tables, variations
+from workbench.reporting.markdown import counted
+
+COLUMNS = ("Error", "Tolerance", "torch's error")
+_DECLARED = ("contract", "overwrites", "result_in")
+
+
+def counts(rows: pd.DataFrame) -> dict[str, int]:
+    return tables.counts(rows) | {MISSING: int((tables.current(rows).status == MISSING).sum())}
+
+
+def headline(rows: pd.DataFrame, complete: bool) -> str:
+    """`complete` is false if the logs have a gap that these rows do not show."""
+    found = counts(rows)
+    if found[WRONG] or found[FAILED]:
+        return "Wrong" if found[WRONG] else "Failed"
+    if not len(_checked(rows)):
+        return "Not checked"
+    return "Passed" if complete and len(_checked(rows)) == len(rows) else "Passed, with gaps"
+
+
+def by_platform(rows: pd.DataFrame) -> str:
+    body = []
+    for platform, own in rows.groupby("platform", sort=False):
+        found = {status.capitalize(): count or "" for status, count in counts(own).items()}
+        body.append({"Platform": platform, **found, "Passed on": _tried(own), **_worst(own)})
+    return markdown.table_of(body)
+
+
+def _checked(rows: pd.DataFrame) -> pd.DataFrame:
+    """An imported timing has the status of a pass, but was never checked."""
+    return rows[(rows.origin == MEASURED) & (rows.status == PASSED) & ~rows.stale]
+
+
+def _tried(rows: pd.DataFrame) -> str:
+    if (rows.origin != MEASURED).all():
+        return "imported timings, not checked"
+    passed = _checked(rows)
+    forward = passed[passed.timed_pass == FORWARD]
+    hard = sum(each.get("candidate", {}).get("inputs", 0) for each in forward[forward.check_only].accuracy)
+    kinds = variations.total(filter(None, forward.variations))
+    parts = [
+        (int((~forward.check_only).sum()), "case", " with gradients" * (len(forward) < len(passed))),
+        (hard, "hard input", ""),
+        (kinds.total(), "variation", f" ({variations.worded(kinds)})"),
+        (sum(map(len, forward.refused)), "other", " refused"),
+    ]
+    return ", ".join(counted(count, noun) + more for count, noun, more in parts if count)
+
+
+def _worst(rows: pd.DataFrame) -> dict[str, str]:
+    """A wrong kernel gets no figure, since that of its passing cases would flatter it."""
+    passed = _checked(rows)
+    if (errors := own_errors(passed).dropna()).empty or counts(rows)[WRONG]:
+        return {}
+    row = next(passed.loc[[errors.idxmax()]].itertuples())
+    where = f", on {case_name(row, rows.base_operator.nunique() > 1)}" * bool(errors.max())
+    found = cells(row)
+    if not errors.max():
+        found["Tolerance"] = found["Tolerance"] if passed.tolerance.nunique() == 1 else "by case"
+        found["torch's error"] = ""
+    return {"Worst error": found.pop("Error") + where, **found}
+
+
+def case_name(row: Any, several_operators: bool) -> str:
+    which = f" ({row.timed_pass})" * (row.timed_pass != FORWARD)
+    return str(f"{row.base_operator}: " * several_operators + row.case + which)
+
+
+def own_errors(rows: pd.DataFrame) -> pd.Series:
+    """The `ulp` column is not a result's own, since it takes in the hard inputs of its dtype."""
+    return pd.Series([_error(each.get("candidate")) for each in rows.accuracy], rows.index, float)
+
+
+def _error(figures: dict[str, Any] | None) -> float | None:
+    return None if not figures else float("inf") if figures["special"] else figures["worst_ulp"]
+
+
+def cells(row: Any) -> dict[str, str]:
+    """Give a result's own error, what it was allowed, and torch's error on the same inputs."""
+    ours, theirs = (_error(row.accuracy.get(whose)) for whose in ("candidate", "baseline"))
+    return {
+        "Error": "" if ours is None else accuracy.ulps(ours),
+        "Tolerance": "" if ours is None else row.tolerance or _declared_limit(row) or "not logged",
+        "torch's error": "" if theirs is None else accuracy.ulps(theirs),
+    }
+
+
+def _declared_limit(row: Any) -> str:
+    """A log without the tolerance may still have the contract."""
+    terms = row.contract if isinstance(row.contract, dict) else {}
+    limit = terms.get(f"ulps {row.dtype}", terms.get("ulps", ""))
+    named = {"reference": "from torch's error", "inf": "any value"}
+    return named.get(limit, limit) if isinstance(limit, str) else f"{limit:.10g} ULP"
+
+
+def looser(rows: pd.DataFrame) -> str:
+    """Name the declared terms that let more pass than the operator's default would."""
+    terms = []
+    for row in tables.current(rows).itertuples():
+        contract = row.contract if isinstance(row.contract, dict) else {}
+        limit = _declared_limit(row)
+        if limit == "any value" or (row.looser and limit != "0 ULP" and (limit or row.ulp > 0)):
+            terms.append(limit or "more ULPs")
+        terms += [f"{name}={contract[name]}" for name in _DECLARED if contract.get(name, []) != []]
+        terms += ["only inputs in a domain are judged"] * ("domain" in contract)
+    return ", ".join(dict.fromkeys(terms))

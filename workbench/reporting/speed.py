@@ -1,0 +1,96 @@
+"""This module sums up for the report how fast a kernel is, and finds its slowest cases."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from workbench.reporting import correctness, markdown, passes, tables
+from workbench.reporting.markdown import Bold, figure, ratio
+
+LEVEL = {"same": "level with torch", "unclear": "perhaps noise"}
+_LEAST_CASES, _MOST_CASES = 3, 5
+_TITLES = {"platform": "Platform", "timed_pass": "Pass", "operator": "Operator", "group": "Group"}
+
+
+def timed(rows: pd.DataFrame) -> pd.DataFrame:
+    """Select the current ratios. Where torch.compile alone was timed, it is the best rival."""
+    rows = tables.current(rows).dropna(subset="ratio")
+    alone = rows.over_rival.isna() & rows.over_compiled.notna()
+    return rows.assign(
+        over_rival=rows.over_rival.fillna(rows.over_compiled),
+        best_rival=rows.best_rival.mask(alone, "torch.compile"),
+        over_floor=rows.time_us / rows.floor_us,
+    )
+
+
+def spread(values: pd.Series, cases: int, worst: str = "min") -> str:
+    """Give the geometric mean and the worst value, and say so if they cover only some of the cases."""
+    if not (count := int(values.count())):
+        return ""
+    extreme = f", worst {ratio(values.agg(worst))}" * (count > 1)
+    return f"{ratio(tables.geometric_mean(values))}{extreme}" + f" ({count} of {cases})" * (count < cases)
+
+
+def summary(rows: pd.DataFrame, *by: str) -> str:
+    """Sum up the `timed` rows for each platform and pass, and for each value of the columns `by`."""
+    keys = ["platform", *by, *["timed_pass"] * (passes.several(rows) and "operator" not in by)]
+    body = [
+        {_TITLES[name]: value for name, value in zip(keys, key, strict=True)}
+        | {
+            "Cases": len(own),
+            "Over torch": spread(own.ratio, len(own)),
+            "In total": ratio(own.torch_us.sum(min_count=1) / own.time_us.sum(min_count=1)),
+            "Over the best rival": spread(own.over_rival, len(own)),
+            "Best rival": _winners(own.best_rival),
+            "Time over the floor": spread(own.over_floor, len(own), "max"),
+        }
+        for key, own in rows.groupby(keys, sort=False)
+    ]
+    return markdown.table_of(body)
+
+
+def _winners(names: pd.Series) -> str:
+    counts = names[names != ""].value_counts()
+    return ", ".join(f"{name}" + f" on {count}" * (len(counts) > 1) for name, count in counts.items())
+
+
+def slowest(rows: pd.DataFrame, gate: float | None) -> str:
+    """List the lowest ratios of the `timed` rows, and the worst against the rivals and the floor."""
+    if rows.empty:
+        return ""
+    behind = int((rows.ratio < max(1, gate or 0)).sum())
+    lowest = rows.ratio.nsmallest(min(max(behind, _LEAST_CASES), _MOST_CASES))
+    extremes = {
+        "worst against a rival": rows.over_rival.dropna().nsmallest(1).index,
+        "furthest from the floor": rows.over_floor.dropna().nlargest(1).index,
+    }
+    chosen = rows.index.isin([*lowest.index, *(index for each in extremes.values() for index in each)])
+    several = rows.base_operator.nunique() > 1
+    body = [
+        {
+            "Platform": row.platform,
+            "Case": correctness.case_name(row, several),
+            "Over torch": marked(row.ratio),
+            "Over the best rival": marked(row.over_rival),
+            "Time over the floor": ratio(row.over_floor),
+            "Ours, µs": figure(row.time_us, 1),
+            "Notes": ", ".join([*_notes(row, gate), *(x for x in extremes if row.Index in extremes[x])]),
+        }
+        for row in rows[chosen].sort_values("ratio", kind="stable").itertuples()
+    ]
+    return markdown.table_of(body)
+
+
+def marked(value: float) -> str:
+    """A ratio is bold if it reads as below 1."""
+    return Bold(ratio(value)) if round(value, 2) < 1 else ratio(value)
+
+
+def _notes(row: Any, gate: float | None) -> Iterator[str]:
+    if row.ratio < (gate or 0):
+        yield "below the gate"
+    if row.ratio < 1:
+        yield LEVEL.get(row.verdict, "slower than torch")
+    if row.host_bound:
+        yield "host-bound"

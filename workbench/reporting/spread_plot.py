@@ -1,0 +1,95 @@
+"""This module sums up many ratios as box plots, by operator or by iteration, and names the extremes."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from workbench.records.format import FORWARD, PUBLISHED
+from workbench.reporting import passes, plots, tables
+from workbench.reporting.markdown import ratio
+from workbench.reporting.plots import plain
+
+_MOST_BOXES = 80
+_COLUMNS = {"cases": 0.03, "slowest": 0.12, "fastest": 0.57}
+_MARKS = {
+    "the middle half, with whiskers": {"lw": 6, "color": "0.6"},
+    "outlier": {"ls": "", "marker": ".", "color": "0.4"},
+    "memory floor": {"ls": "", "marker": "|", "color": "black", "mew": 1.5},
+    "best rival": {"ls": "", "marker": "x", "color": "black", "ms": 4.5},
+}
+
+
+def plot(timed: pd.DataFrame) -> plots.Plot:
+    """Draw a box for each platform in each row. Where there are too many, the slowest are kept."""
+    if timed.order.nunique() > 1:
+        rows = pd.concat([tables.shared(timed), timed[timed.origin == PUBLISHED]])
+        rows = passes.in_order(rows.sort_values("order", kind="stable"))
+        label = rows.iteration + (" (" + rows.timed_pass + ")").mask(rows.timed_pass == FORWARD, "")
+        title = "By iteration, on the cases that several iterations have"
+    else:
+        rows = passes.in_order(timed)
+        label = rows.operator + (" " + rows.dtype if rows.base_operator.nunique() == 1 else "")
+        title = rows.iteration.iloc[0]
+    rows = rows.assign(label=label, place=pd.factorize(label)[0])
+    keys = ["place", "origin", "platform"]
+    lowest = rows.groupby(keys).ratio.min()
+    rows = rows[rows.set_index(keys).index.isin(lowest.nsmallest(_MOST_BOXES).index)]
+    cut = f", in the {_MOST_BOXES} slowest of {len(lowest)} boxes" * (len(lowest) > _MOST_BOXES)
+
+    figure = plots.Plot(layout="constrained")
+    axes, names = figure.subplots(1, 2, sharey=True, width_ratios=(4, 5))
+    names.set(xlim=(-0.015, 1))
+    names.set_axis_off()
+    y, ticks = 0.0, {}
+    for _, group in rows.groupby("place"):
+        boxes = group.groupby(keys)
+        ticks[y + (boxes.ngroups - 1) / 2] = plain(group.label.iloc[0])
+        for _, own in boxes:
+            _box(axes, y, own)
+            _extremes(names, y, own, several_operators=group.base_operator.nunique() > 1)
+            y += 1
+        for each in (axes, names):
+            each.axhline(y - 0.25, color="0.85", lw=0.6)
+        y += 0.5
+    for name, x in _COLUMNS.items():
+        names.text(x, -1, name, fontsize=8.5, weight="bold")
+    axes.set_yticks(list(ticks), list(ticks.values()))
+    axes.set(ylim=(y - 0.75, -0.75), xlabel=plots.RATIO)
+    plots.ratio_scale(axes, "x")
+    legend = [
+        Line2D([], [], ls="", label=plain(name), **plots.platform_look(name))
+        for name in rows.sort_values(keys[1:]).platform.unique()
+    ]
+    marks = list(_MARKS)[: None if rows.over_rival.notna().any() else -1]
+    legend += [Line2D([], [], label=name, **_MARKS[name]) for name in marks]  # type: ignore[arg-type]
+    figure.set_size_inches(11, 1.3 + 0.1 * len(legend) + 0.16 * y)
+    plots.legend_below(figure, legend, 3, fontsize=8.5)
+    plots.entitle(
+        figure, f"{title}: {plots.coverage(rows, timed)}{cut}. The large marks are geometric means."
+    )
+    return figure
+
+
+def _box(axes: Axes, y: float, rows: pd.DataFrame) -> None:
+    look = plots.platform_look(rows.platform.iloc[0])
+    colour, (low, high) = look["color"], rows.ratio.quantile([0.25, 0.75])
+    # Tukey's fences are taken on the logarithmic axis that the reader sees.
+    reach = (high / low) ** 1.5
+    inside = rows.ratio.between(low / reach, high * reach)
+    axes.plot([rows.ratio[inside].min(), rows.ratio[inside].max()], [y, y], color=colour, lw=1)
+    axes.plot([low, high], [y, y], color=colour, lw=6, alpha=0.5, solid_capstyle="butt")
+    axes.plot(rows.ratio[~inside], [y] * int((~inside).sum()), ".", color=colour, ms=5)
+    axes.plot(tables.geometric_mean(rows.ratio), y, ms=5.5, mec="w", mew=0.5, **look)
+    others = (rows.torch_us / rows.floor_us, rows.ratio / rows.over_rival)
+    for ratios, mark in zip(others, list(_MARKS.values())[2:], strict=True):
+        axes.plot(tables.geometric_mean(ratios), y, **mark)
+
+
+def _extremes(axes: Axes, y: float, rows: pd.DataFrame, several_operators: bool) -> None:
+    axes.plot(0, y, ms=5, **plots.platform_look(rows.platform.iloc[0]))
+    texts, style = [str(len(rows))], "italic" if rows.origin.iloc[0] == PUBLISHED else "normal"
+    for row in rows.loc[[rows.ratio.idxmin(), rows.ratio.idxmax()]].itertuples():
+        name = f"{row.base_operator} " * several_operators + row.case
+        texts.append(f"{ratio(row.ratio)}  {name if len(name) <= 34 else name[:33] + '…'}")
+    for x, text in zip(_COLUMNS.values(), texts, strict=True):
+        axes.text(x, y, plain(text), va="center", fontsize=8, style=style, in_layout=False)
