@@ -94,6 +94,12 @@ def test_passing_cases_show_their_error_and_tolerance(tmp_path):
     assert "| 1 ULP | 4 ULP or an error of 0.5 | 2 ULP |" in (tmp_path / "s/README.md").read_text()
 
 
+def test_an_error_that_all_cases_share_is_given_once(tmp_path):
+    logs(tmp_path, [result(name, accuracy=errors(1, 2), tolerance="4 ULP") for name in "ab"])
+    line = "On every case: error 1 ULP; tolerance 4 ULP; torch's error 2 ULP.\n\n</details>"
+    assert line in report.export(tmp_path, "s").read_text()
+
+
 def test_a_study_logs_the_tolerance_of_each_pass(tmp_path):
     case = wb.Case(name="c", build=lambda device: (torch.randn(4, 8, device=device),))
     study = wb.Study("s", lambda x: x.sum(1), [case], device="cpu", logs=tmp_path, backward=True, budget=0)

@@ -55,9 +55,12 @@ def table_of(rows: Sequence[Mapping[str, object]], once: Sequence[str] = ()) -> 
     """
     header = list(dict.fromkeys(name for row in [max(rows, key=len, default={}), *rows] for name in row))
     alike = [x for x in once if len(rows) > 1 and rows[0].get(x) and len({row.get(x) for row in rows}) == 1]
-    line = text("In every row: " + "; ".join(f"{name.lower()} {rows[0][name]}" for name in alike))
+    line = text("On every case: " + "; ".join(f"{name.lower()} {rows[0][name]}" for name in alike))
     header = [name for name in header if name not in alike]
-    return f"{line}.\n\n" * bool(alike) + table(header, ([row.get(x, "") for x in header] for row in rows))
+    # The first column only names the rows, so it makes no table alone.
+    filled = not once or any(row.get(name) for row in rows for name in header[1:])
+    body = table(header, ([row.get(name, "") for name in header] for row in rows)) * filled
+    return f"{line}.\n\n{body}".strip() if alike else body
 
 
 def code(content: str, language: str) -> str:

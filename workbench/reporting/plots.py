@@ -202,7 +202,7 @@ class _RatioTicks(Locator):
         inches = axis.axes.bbox.size[int(upright)] / axis.figure.dpi
         least_gap = np.log10(high / low) * _LABEL_INCHES[upright] / inches
         first, last = int(np.floor(np.log10(low))), int(np.ceil(np.log10(high)))
-        choices = [
+        choices: list[Any] = [
             MaxNLocator(n, steps=[1, 2, 5, 10]).tick_values(low, high) for n in (5, 3) if high < 3 * low
         ]
         choices += [np.outer(10.0 ** np.arange(first, last + 1), each).ravel() for each in _TICKS_IN_A_DECADE]

@@ -27,9 +27,11 @@ def of_study(
     unrun = [each.name for each in manifest.iterations[-1:] if each.name not in set(frame.iteration)]
     grouped, several = timed[timed.group != ""], timed.base_operator.nunique() > 1
     level = timed[timed.ratio < 1].verdict.isin(speed.LEVEL)
+    grouped = grouped if grouped.group.nunique() > 1 else grouped[:0]
     folds = {
         "Speed by operator": speed.summary(timed, "operator") * several,
-        "Speed by group of cases": speed.summary(grouped, "group") * (grouped.group.nunique() > 1),
+        "Speed by group of cases": speed.summary(grouped, "group"),
+        "Speed by group and operator": speed.summary(grouped, "group", "operator") * several,
         "Each rival, judged on the cases without their variations": rivals.summary(fresh),
         "Published by others, for their own kernels": _published(frame[frame.origin == PUBLISHED]),
     }
@@ -198,8 +200,9 @@ def _cases(rows: pd.DataFrame, final: pd.DataFrame, absent: pd.DataFrame) -> lis
     last = last.loc[last.ratio.mask(last.status != PASSED, 0).sort_values(kind="stable").index]
     rows = rows[~rows.check_only | (rows.status != PASSED)]
     gaps = ({"Case": case, "Ratio": Bold(MISSING)} for case in absent.case)
-    table = markdown.table_of([*gaps, *map(_case, last.itertuples())], once=correctness.COLUMNS)
-    sections = [("The last iteration, worst first", table)]
+    times = markdown.table_of([*gaps, *map(_times, last[last.index.isin(rows.index)].itertuples())])
+    errors = markdown.table_of([*map(_errors_and_memory, last.itertuples())], once=correctness.COLUMNS)
+    sections = [("The last iteration, worst first", f"{times}\n\n{errors}".strip())]
     earlier = rows[rows.case.isin(rows[~rows.index.isin(final.index)].case)]
     cells = {(each.case, each.iteration): _cell(each) for each in earlier.itertuples()}
     steps = list(earlier.iteration.unique())
@@ -215,7 +218,17 @@ def _cell(row: Any) -> str:
     return Bold(cell) if row.status != PASSED or round(row.ratio, 2) < 1 else cell
 
 
-def _case(row: Any) -> dict[str, str]:
+def _errors_and_memory(row: Any) -> dict[str, str]:
+    return {
+        "Case": row.case + f" ({row.status})" * (row.status != PASSED) + " (stale)" * row.stale,
+        **correctness.cells(row),
+        "Peak, MB": figure(row.peak_mb),
+        "torch's peak, MB": figure(row.torch_peak_mb),
+        "torch.compile's peak, MB": figure(row.compiled_peak_mb),
+    }
+
+
+def _times(row: Any) -> dict[str, str]:
     flags = {
         "host-bound": row.host_bound,
         "throttled": row.throttled,
@@ -226,7 +239,6 @@ def _case(row: Any) -> dict[str, str]:
         "Ratio": _cell(row),
         "Interval": "" if pd.isna(row.low) else f"{row.low:.2f} to {row.high:.2f}",
         "Verdict": row.verdict,
-        **correctness.cells(row),
         "Over torch.compile": ratio(row.over_compiled),
         "Best rival": row.best_rival,
         "Over it": speed.marked(row.over_rival),
@@ -237,9 +249,6 @@ def _case(row: Any) -> dict[str, str]:
         "Floor, µs": figure(row.floor_us, 1),
         "Host, µs": figure(row.host_us, 1),
         "torch's host, µs": figure(row.torch_host_us, 1),
-        "Peak, MB": figure(row.peak_mb),
-        "torch's peak, MB": figure(row.torch_peak_mb),
-        "torch.compile's peak, MB": figure(row.compiled_peak_mb),
         "Flags": ", ".join(flag for flag, raised in flags.items() if raised),
     }
 

@@ -1,5 +1,7 @@
 """This module sums up many ratios as box plots, by operator or by iteration, and names the extremes."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -10,8 +12,8 @@ from workbench.reporting.markdown import ratio
 from workbench.reporting.plots import plain
 
 _MOST_BOXES = 80
-_COLUMNS = {"cases": 0.03, "slowest": 0.12, "fastest": 0.57}
-_MARKS = {
+_COLUMNS = {"cases": 0.03, "slowest": 0.135, "fastest": 0.57}
+_MARKS: dict[str, dict[str, Any]] = {
     "the middle half, with whiskers": {"lw": 6, "color": "0.6"},
     "outlier": {"ls": "", "marker": ".", "color": "0.4"},
     "memory floor": {"ls": "", "marker": "|", "color": "black", "mew": 1.5},
@@ -56,16 +58,18 @@ def plot(timed: pd.DataFrame) -> plots.Plot:
     axes.set_yticks(list(ticks), list(ticks.values()))
     axes.set(ylim=(y - 0.75, -0.75), xlabel=plots.RATIO)
     plots.ratio_scale(axes, "x")
+    axes.tick_params(labeltop=True)
     legend = [
         Line2D([], [], ls="", label=plain(name), **plots.platform_look(name))
         for name in rows.sort_values(keys[1:]).platform.unique()
     ]
     marks = list(_MARKS)[: None if rows.over_rival.notna().any() else -1]
-    legend += [Line2D([], [], label=name, **_MARKS[name]) for name in marks]  # type: ignore[arg-type]
-    figure.set_size_inches(11, 1.3 + 0.1 * len(legend) + 0.16 * y)
+    legend += [Line2D([], [], label=name, **_MARKS[name]) for name in marks]
+    italics = ", and italics are others' kernels" * bool((rows.origin == PUBLISHED).any())
+    figure.set_size_inches(11, 1.5 + 0.1 * len(legend) + 0.16 * y)
     plots.legend_below(figure, legend, 3, fontsize=8.5)
     plots.entitle(
-        figure, f"{title}: {plots.coverage(rows, timed)}{cut}. The large marks are geometric means."
+        figure, f"{title}: {plots.coverage(rows, timed)}{cut}. Large marks are geometric means{italics}."
     )
     return figure
 
