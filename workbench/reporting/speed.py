@@ -44,6 +44,7 @@ def summary(rows: pd.DataFrame, *by: str) -> str:
             "Over the best rival": spread(own.over_rival, len(own)),
             "Best rival": _winners(own.best_rival),
             "Time over the floor": spread(own.over_floor, len(own), "max"),
+            "Time over the tensor cores' floor": spread(1 / own.tensor_share, len(own), "max"),
         }
         for key, own in rows.groupby(keys, sort=False)
     ]
