@@ -104,7 +104,7 @@ def _declared_limit(row: Any) -> str:
 def looser(rows: pd.DataFrame) -> str:
     """Name the declared terms that let more pass than the operator's default would."""
     terms = []
-    for row in tables.current(rows).itertuples():
+    for row in tables.current(rows)[["contract", "dtype", "looser", "ulp"]].itertuples():
         contract = row.contract if isinstance(row.contract, dict) else {}
         limit = _declared_limit(row)
         if limit == "any value" or (row.looser and limit != "0 ULP" and (limit or row.ulp > 0)):

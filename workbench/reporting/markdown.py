@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
-_PLAIN = re.compile(r"([+-]?\d+(\.\d+)?[x%]?|[a-z]+)?")  # Most cells match this, and need no escapes.
+_PLAIN = re.compile(
+    r"([+-]?\d+(\.\d+)?(x|%| ULP| to [\d.]+)?|[a-z]+)?"
+)  # Most cells match this, and need no escapes.
 # GitHub finds mentions and issue numbers after it has undone any escapes, and skips only code.
 _REFERENCE = r"(?:(?<![a-zA-Z0-9])@\w+(?:[-./]\w+)*|#\d\w*|\b(?i:gh)-\d\w*)+"
 _SPECIAL = re.compile(rf"({_REFERENCE})|[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
