@@ -11,7 +11,8 @@ from tests.overriding import assert_as_torch, overridden
 from tests.support import assert_same
 from workbench import aten, ops
 
-NAMES = ["lcm", "gcd", "copysign", "nextafter", "rad2deg", "log", "log2", "log10", "exp", "exp2", "lgamma"]
+NAMES = ["lcm", "gcd", "copysign", "nextafter", "rad2deg", "log", "log2", "log10", "exp", "exp2"]
+NAMES += ["lgamma", "digamma"]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -164,6 +164,7 @@ def lgamma(x: Tensor, out: Tensor | None = None) -> Tensor:
 
 
 @_with_torchs_names
+@_with_torchs_names
 def digamma(x: Tensor, out: Tensor | None = None) -> Tensor:
     """The derivative of lgamma, accurate beside its positive root too."""
     return _digamma(x, out=out)
@@ -217,5 +218,6 @@ def override() -> AbstractContextManager[None]:
     """
     if not torch.cuda.is_available():
         return nullcontext()
-    in_torch = (lcm, gcd, copysign, nextafter, rad2deg, log, log2, log10, exp, exp2, lgamma, div, reciprocal)
+    in_torch: tuple[Callable[..., Tensor], ...] = (lcm, gcd, copysign, nextafter, rad2deg, div, reciprocal)
+    in_torch += (log, log2, log10, exp, exp2, lgamma, digamma)
     return aten.routed({each.__name__: each for each in in_torch}, "CUDA")

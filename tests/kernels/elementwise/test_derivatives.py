@@ -21,7 +21,8 @@ def remainder(x, y):
 
 # Each of ours stands beside a function that torch differentiates.
 UNARY = {
-    name: getattr(torch, name) for name in ["log", "log2", "log10", "exp", "exp2", "reciprocal", "rad2deg"]
+    name: getattr(torch, name)
+    for name in ["log", "log2", "log10", "exp", "exp2", "reciprocal", "rad2deg", "lgamma"]
 }
 UNARY["exp10"] = partial(torch.pow, 10)
 BINARY = {"div": torch.div, "copysign": torch.copysign, "remquo": remainder}

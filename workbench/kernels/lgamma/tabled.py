@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from workbench.backend.profile import has_ptx
-from workbench.kernels import logarithms
+from workbench.kernels import digamma, logarithms
 from workbench.kernels.arithmetic import INFINITY, ByPrecision, chosen, fma, like, negated, smallest_normal
 from workbench.kernels.elementwise import Launch, elementwise
 from workbench.kernels.lgamma import formulas, negative
@@ -82,8 +82,16 @@ def _table(dtype: torch.dtype) -> torch.Tensor:
     return TABLES[dtype]
 
 
-def _gradient(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    return grad * torch.digamma(x)
+def _second_derivatives(outer: torch.Tensor, grad: torch.Tensor, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return lgamma_backward(outer, x), outer * grad * torch.polygamma(1, x)
+
+
+_digamma = digamma.digamma.math
+
+
+@elementwise(tables={"table": digamma.table}, launch=digamma.LAUNCH, backward=_second_derivatives)
+def lgamma_backward(grad: tl.tensor, x: tl.tensor, table: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    return grad * _digamma(x, table, dtype)
 
 
 LAUNCH = {
@@ -95,7 +103,7 @@ LAUNCH = {
 
 
 @elementwise(
-    to_float=True, bits=True, tables={"table": _table}, launch=LAUNCH, backward=_gradient, tuned=True
+    to_float=True, bits=True, tables={"table": _table}, launch=LAUNCH, backward=lgamma_backward, tuned=True
 )
 def lgamma(x: tl.tensor, table: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     if dtype.primitive_bitwidth == 16:
