@@ -1,4 +1,4 @@
-"""How a notebook tells `workbench run` what its studies did, without raising."""
+"""How a notebook or script tells `workbench run` what its studies did, without raising."""
 
 import json
 import os
@@ -13,6 +13,10 @@ COMMAND = "WORKBENCH_COMMAND"  # the command that would repeat this run
 NOTEBOOK = "WORKBENCH_NOTEBOOK"
 NOTEBOOK_DIGEST = "WORKBENCH_NOTEBOOK_DIGEST"  # The file may be edited while its copy runs.
 AGAIN = "WORKBENCH_AGAIN"  # set when a run is to measure unchanged iterations too
+DEVICE, LOGS = (
+    "WORKBENCH_RUN_DEVICE",
+    "WORKBENCH_RUN_LOGS",
+)  # They are to a script what parameters are to a notebook.
 
 _SECRET = re.compile(r"(.*[-_.]|-*)(token|secret|password|passwd|(api|access)[-_]?key|credentials?)", re.I)
 
@@ -48,8 +52,20 @@ def note(**event: Any) -> None:
             file.write(json.dumps(event) + "\n")
 
 
+def overruled(device: Any, logs: str | Path) -> tuple[Any, str | Path]:
+    """Return a Study's device and log folder, or those that `workbench run` has chosen in their place."""
+    return os.environ.get(DEVICE) or device, os.environ.get(LOGS) or logs
+
+
 def read(path: Path) -> list[dict[str, Any]]:
-    lines = path.read_text(encoding="utf-8").splitlines(keepends=True) if path.exists() else []
-    return [
-        json.loads(line) for line in lines if line.endswith("\n")
-    ]  # a killed kernel may leave half a line
+    return read_from(path, 0)[0]
+
+
+def read_from(path: Path, offset: int) -> tuple[list[dict[str, Any]], int]:
+    """Return the events from this byte on, and where the next begins. The last line may be half written."""
+    if not path.exists():
+        return [], offset
+    with path.open("rb") as file:
+        file.seek(offset)
+        lines = [line for line in file.read().splitlines(keepends=True) if line.endswith(b"\n")]
+    return [*map(json.loads, lines)], offset + sum(map(len, lines))

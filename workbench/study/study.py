@@ -23,7 +23,7 @@ from workbench.profiling import ncu
 from workbench.profiling.clock import Clock
 from workbench.profiling.timing import Timer
 from workbench.progress import progress
-from workbench.records import importing
+from workbench.records import importing, journal
 from workbench.records.format import FAILED, PASSED, WRONG
 from workbench.records.frame import read_logs
 from workbench.records.schema import Reproduction, Result, Tuning
@@ -76,6 +76,7 @@ class Study:
         pin: Iterable[str | int] | str | int = (),
         skip: Iterable[str] | str = (),
     ) -> None:
+        device, logs = journal.overruled(device, logs)
         self.name, self.device, self.logs = name, resolve(device), Path(logs)
         self._store = Store(self.logs, name)
         self.folder, self.platform = self._store.folder, platform_of(self.device).label
