@@ -8,7 +8,8 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	@echo "Installing torch, Triton and JupyterLab into $(VENV). The first time, this takes some minutes."
+	$(BIN)/python -m pip install $(if $(filter demo,$(MAKECMDGOALS)),,--quiet) -c constraints.txt -e '.[dev]'
 	touch $@
 
 # The demo works on a copy of the logs, so that it leaves the checkout clean.

@@ -23,7 +23,7 @@ studies:
 
 
 def test_a_plan_is_every_point_of_each_studys_grid(tmp_path):
-    found = [(job.notebook.stem, job.parameters, devices) for job, devices in jobs(tmp_path, PLAN)]
+    found = [(job.path.stem, job.parameters, devices) for job, devices in jobs(tmp_path, PLAN)]
     assert found == [
         *(
             ("lcm", {"iterations": ["no"], "dtypes": dtypes, "large_size": size}, ["cpu", "all"])

@@ -1,1 +1,1 @@
-"""Running notebooks through papermill, once per device, here or on Dask workers."""
+"""Running notebooks and scripts, once per device, here or on Dask workers."""

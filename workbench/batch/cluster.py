@@ -33,6 +33,7 @@ class _Task:
     tries: int = 0
     partial: bytes = b""
     token: str = ""
+    lines_said: int = 0
     future: Any = field(default=None, repr=False)
 
 
@@ -132,7 +133,7 @@ class _Dispatcher:
 
     def _start(self, where: str, task: _Task) -> None:
         self._say(f"Running {task.job.title(task.kind)} at {where}")
-        task.tries, task.token = task.tries + 1, uuid.uuid4().hex
+        task.tries, task.token, task.lines_said = task.tries + 1, uuid.uuid4().hex, 0
         parcel = _parcel(task.job, self._logs)
         task.future = self._client.submit(
             worker.perform, task.token, parcel, workers=[where], key=f"job-{task.token}"
@@ -140,6 +141,9 @@ class _Dispatcher:
         self.busy[where] = task
 
     def _note_progress(self, where: str, task: _Task) -> None:
+        for line in (self.ask(where, worker.progress, task.token) or [])[task.lines_said :]:
+            self._say(f"{line} (at {where})")
+            task.lines_said += 1
         notebook = self.ask(where, worker.so_far, task.token)
         with suppress(TypeError, ValueError):  # papermill may be halfway through writing it
             json.loads(notebook)
@@ -165,13 +169,13 @@ class _Dispatcher:
 
 
 def _parcel(job: Job, logs: Path) -> worker.Parcel:
-    modules = [each for each in job.notebook.parent.glob("*.py") if each.stat().st_size <= _MOST_MODULE_BYTES]
-    files = {f"notebooks/{each.name}": each.read_bytes() for each in (job.notebook, *modules)}
-    for path in Store(logs, job.notebook.stem).folder.rglob("*.json"):
+    modules = [each for each in job.path.parent.glob("*.py") if each.stat().st_size <= _MOST_MODULE_BYTES]
+    files = {f"notebooks/{each.name}": each.read_bytes() for each in (job.path, *modules)}
+    for path in Store(logs, job.path.stem).folder.rglob("*.json"):
         files[f"logs/{path.relative_to(logs).as_posix()}"] = path.read_bytes()
-    home = job.notebook.resolve().parent
+    home = job.path.resolve().parent
     commit, changed = revisions.provenance(
-        home, [job.notebook.resolve(), *(home / x.name for x in modules)], logs
+        home, [job.path.resolve(), *(home / x.name for x in modules)], logs
     )
     variables = {
         revisions.COMMIT: commit or "",
@@ -183,7 +187,7 @@ def _parcel(job: Job, logs: Path) -> worker.Parcel:
 
 def _at_home(files: dict[str, str], job: Job, logs: Path) -> dict[str, str]:
     """Name a worker's copies of the notebook and its modules as their originals are named here."""
-    root, home = revisions.project_root(logs), job.notebook.resolve().parent
+    root, home = revisions.project_root(logs), job.path.resolve().parent
     if home == examples.NOTEBOOKS.resolve() and not home.is_relative_to(root):
         return {}
     copies = {

@@ -14,17 +14,17 @@ def read(content: bytes) -> Any:
 
 def cells_begun(notebook: Any) -> list[Any]:
     """List the code cells that were started. Their count is the last one's number, as in `In [3]`."""
-    return [each for each in _code(notebook) if each.metadata.get("papermill", {}).get("start_time")]
+    return [each for each in code_cells(notebook) if each.metadata.get("papermill", {}).get("start_time")]
 
 
 def marked(content: bytes, reason: str) -> bytes:
     """Give the notebook papermill's banner, and the reason as the error of the cell that was running."""
     notebook = read(content)
-    if not _code(notebook):
+    if not code_cells(notebook):
         return content
     notebook.cells = [x for x in notebook.cells if ERROR_MARKER_TAG not in x.metadata.get("tags", ())]
-    begun = cells_begun(notebook) or _code(notebook)[:1]
-    for cell in _code(notebook)[len(begun) :]:
+    begun = cells_begun(notebook) or code_cells(notebook)[:1]
+    for cell in code_cells(notebook)[len(begun) :]:
         cell.metadata.setdefault("papermill", {})["status"] = "pending"
     last = begun[-1]
     last.execution_count = len(begun)
@@ -36,5 +36,5 @@ def marked(content: bytes, reason: str) -> bytes:
     return str(nbformat.writes(notebook)).encode()
 
 
-def _code(notebook: Any) -> list[Any]:
+def code_cells(notebook: Any) -> list[Any]:
     return [each for each in notebook.cells if each.cell_type == "code" and each.source.strip()]

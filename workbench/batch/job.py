@@ -1,4 +1,4 @@
-"""One notebook with one set of parameters, and what came of it on one device."""
+"""One notebook or script with one set of parameters, and what came of it on one device."""
 
 import json
 import os
@@ -17,23 +17,54 @@ TIMEOUT_S = 2 * 60 * 60
 
 @dataclass(frozen=True)
 class Job:
-    notebook: Path
+    path: Path
     parameters: dict[str, Any] = field(default_factory=dict)
     variant: str = ""
     """Its place in a grid, if it has one."""
     resume: bool = False
     timeout_s: float | None = None
+    arguments: Sequence[str] = ()
+    """A script gets these on its command line."""
+    own_logs: bool = False
+    """Whether a script's Study keeps the log folder that it names."""
+
+    @property
+    def is_script(self) -> bool:
+        return self.path.suffix == ".py"
 
     def title(self, device: str) -> str:
-        return f"{self.notebook.stem}{f' ({self.variant})' * bool(self.variant)} on {device}"
+        name = self.path.name if self.is_script else self.path.stem
+        return f"{name}{f' ({self.variant})' * bool(self.variant)} on {device}"
 
     def command(self) -> str:
         """What would repeat it, from the same folder."""
-        by_name = self.notebook.parent.name == "notebooks"
-        words = ["workbench", "run", self.notebook.stem if by_name else os.path.relpath(self.notebook)]
+        by_name = self.path.parent.name == "notebooks" and not self.is_script
+        words = ["workbench", "run", self.path.stem if by_name else os.path.relpath(self.path)]
         for name, value in self.parameters.items():
             words += ["-p", name, value if isinstance(value, str) else json.dumps(value, default=str)]
-        return shlex.join(words)
+        return shlex.join([*words, "--", *self.arguments] if self.arguments else words)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a job's process runs, and the environment variables that it gets besides ours."""
+
+    device: str
+    logs: Path
+    scratch: Path
+    directory: Path | None
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Ending:
+    """An `error` is one that the job raised. After a `death`, its last results are only in the journal."""
+
+    error: str = ""
+    bad_input: bool = False
+    death: str = ""
+    where: str = ""
+    executed: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -43,7 +74,7 @@ class Run:
     executed: bytes = b""
     events: Sequence[dict[str, Any]] = ()
     stopped: str = ""
-    """Why the notebook did not reach its end."""
+    """Why the job did not reach its end."""
     bad_input: bool = False
 
 
@@ -53,7 +84,7 @@ class Outcome:
     executed: Path | None
     folders: list[Path]
     problems: list[str]
-    """Wrong or failing kernels, ratios below the gate, and the error that stopped the notebook."""
+    """Wrong or failing kernels, ratios below the gate, and the error that stopped the job."""
     bad_input: bool
 
 
@@ -68,7 +99,7 @@ def conclude(job: Job, device: str, run: Run, folders: list[Path], logs: Path) -
         else format.slug(device)
     )
     stem += f".{format.file_name(job.variant)}" if job.variant else ""
-    executed = (folders[0] if folders else logs / format.file_name(job.notebook.stem)) / f"{stem}.ipynb"
+    executed = (folders[0] if folders else logs / format.file_name(job.path.stem)) / f"{stem}.ipynb"
     if run.executed:
         write_atomically(executed, marked(run.executed, run.stopped) if run.stopped else run.executed)
     declared = [each["iteration"] for each in run.events if "iteration" in each]
@@ -76,12 +107,14 @@ def conclude(job: Job, device: str, run: Run, folders: list[Path], logs: Path) -
     stopped, bad_input = run.stopped, run.bad_input
     if unknown and not stopped:
         stopped, bad_input = (
-            f"{job.notebook.stem} has no iteration {unknown[0]!r}; it has {', '.join(declared)}",
+            f"{job.path.stem} has no iteration {unknown[0]!r}; it has {', '.join(declared)}",
             True,
         )
     if not stopped:  # an iteration whose cell is gone is history, and must not stand for the study
         for study, name in _last_iterations(run).items():
-            Store(logs, study).put_last(name)
+            for folder in folders:
+                if (store := Store(folder.parent, study)).folder == folder:
+                    store.put_last(name)
     problems = [
         f"{each['iteration']}: {problem}" for each in run.events for problem in each.get("problems", ())
     ]

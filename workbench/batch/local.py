@@ -1,6 +1,5 @@
 """Jobs on this machine's devices: the devices side by side, and one job at a time on each."""
 
-import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from workbench.batch import kernel
+from workbench.batch import execution
 from workbench.batch.job import Job, Outcome, conclude
 
 
@@ -35,12 +34,12 @@ def assign(planned: Sequence[tuple[Job, Sequence[str]]]) -> dict[str, list[Job]]
 
 def run(queues: Mapping[str, Sequence[Job]], logs: Path, say: Callable[[str], None]) -> Iterator[Outcome]:
     """Each outcome as it comes."""
-    stop, bar = threading.Event(), len(queues) == 1 and sys.stderr.isatty()
+    stop = threading.Event()
 
     def work(job: Job, device: str) -> Outcome:
         say(f"Running {job.title(device)}")
         with TemporaryDirectory() as scratch:
-            done = kernel.execute(job, device, logs, Path(scratch), stop, bar=bar)
+            done = execution.execute(job, device, logs, Path(scratch), stop, say)
         folders = list(dict.fromkeys(Path(each["folder"]) for each in done.events if "folder" in each))
         return conclude(job, device, done, folders, logs)
 

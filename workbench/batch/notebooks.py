@@ -1,4 +1,4 @@
-"""Finding a study's notebook, and checking parameters against its own before anything runs."""
+"""Finding a study's notebook or script, and checking parameters against its own before anything runs."""
 
 import ast
 from collections.abc import Sequence
@@ -16,19 +16,22 @@ from workbench.records.format import read_limited
 
 _MOST_BYTES = 64 << 20
 _SET_BY_FLAGS = ("device", "logs")
+SUFFIXES = (".ipynb", ".py")
 
 
 def find(study: str) -> Path:
     folders = (Path("notebooks"), examples.NOTEBOOKS)
     candidates = (
-        [Path(study)] if study.endswith(".ipynb") else [folder / f"{study}.ipynb" for folder in folders]
+        [Path(study)] if study.endswith(SUFFIXES) else [folder / f"{study}.ipynb" for folder in folders]
     )
     for path in candidates:
         if path.is_file():
             return path
+    if study.endswith(".py"):
+        raise BadInput(f"there is no script {study!r}")
     known = sorted({path.stem for folder in folders for path in folder.glob("*.ipynb")})
     raise BadInput(
-        f"there is no notebook for {study!r}; give a path ending in .ipynb, or one of {', '.join(known)}"
+        f"there is no notebook for {study!r}; give an .ipynb or .py file, or one of {', '.join(known)}"
     )
 
 
@@ -62,6 +65,12 @@ def defaults(notebook: Path) -> dict[str, Any]:
 
 def parameters(notebook: Path, given: Sequence[tuple[str, str]]) -> dict[str, Any]:
     """The `-p` pairs, each read as the type of the notebook's default."""
+    if notebook.suffix == ".py":
+        if given:
+            raise BadInput(
+                f"{notebook.name} is a script, so it has no parameters; put its arguments after --"
+            )
+        return {}
     known = defaults(notebook)
     values = {}
     for name, text in given:

@@ -30,7 +30,7 @@ _SETTINGS = ("devices", "parameters", "grid")
 def jobs(
     studies: Sequence[str], pairs: Pairs, device: str | None, resume: bool, timeout_s: float | None
 ) -> list[Planned]:
-    """Return the jobs of these notebooks and plans. The options `-p` and `--device` overrule a plan."""
+    """Return the jobs of these studies and plans. The options `-p` and `--device` overrule a plan."""
     planned: list[Planned] = []
     for study in studies:
         is_plan = study.lower().endswith((".yaml", ".yml"))
@@ -49,7 +49,7 @@ def jobs(
 
 def _jobs_of(entry: dict[str, Any], pairs: Pairs, folder: Path, room: int) -> list[Planned]:
     name = entry["name"]
-    notebook = notebooks.find(str(folder / name) if name.endswith(".ipynb") else name)
+    notebook = notebooks.find(str(folder / name) if name.endswith(notebooks.SUFFIXES) else name)
     grid = {key: values for key, values in entry.get("grid", {}).items() if key not in dict(pairs)}
     if (count := prod(map(len, grid.values()))) > room:
         raise BadInput(f"{name} makes {count:,} jobs, and a run may have {MOST_JOBS:,} in all")

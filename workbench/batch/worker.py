@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from workbench.batch import gpus, kernel
+from workbench.batch import execution, gpus, kernel
 from workbench.batch.job import Job, Run
 from workbench.errors import BadInput
 from workbench.records.schema import Manifest, Record, read
 from workbench.records.store import Store
 
 _ONE_AT_A_TIME = threading.Lock()
-_running: dict[str, tuple[Path, threading.Event]] = {}
+_running: dict[str, tuple[Path, threading.Event, list[str]]] = {}
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,15 @@ def perform(token: str, parcel: Parcel) -> Reply:
         logs, home = folder / "logs", folder / "notebooks"
         sent = [*_records(logs)]
         job, device = (
-            replace(parcel.job, notebook=home / parcel.job.notebook.name),
+            replace(parcel.job, path=home / parcel.job.path.name, own_logs=False),
             "cpu" if kind() == "cpu" else "cuda:0",
         )
-        _running[token] = folder, stop
+        lines: list[str] = []
+        _running[token] = folder, stop, lines
         try:
-            run = kernel.execute(job, device, logs, folder, stop, variables=parcel.variables, directory=home)
+            run = execution.execute(
+                job, device, logs, folder, stop, lines.append, variables=parcel.variables, directory=home
+            )
         finally:
             del _running[token]
         studies = dict.fromkeys(each["study"] for each in run.events if "study" in each)
@@ -70,6 +73,11 @@ def so_far(token: str) -> bytes:
         return (_running[token][0] / kernel.OUTPUT).read_bytes()
     except (KeyError, OSError):
         return b""
+
+
+def progress(token: str) -> list[str]:
+    """Return the job's lines of progress so far."""
+    return [*_running[token][2]] if token in _running else []
 
 
 def stop(token: str) -> None:
