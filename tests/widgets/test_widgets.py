@@ -1,3 +1,8 @@
+import re
+from html import unescape
+
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 import triton.language as tl
@@ -5,6 +10,9 @@ import triton.language as tl
 import workbench as wb
 from tests.support import GPU, ROOT, python, result
 from workbench.records.store import Store
+from workbench.reporting import error_plot, metric_plot
+from workbench.widgets import listing
+from workbench.widgets.tuning_panel import in_narrow_tables
 
 pytestmark = pytest.mark.slow
 
@@ -15,13 +23,109 @@ def choose(view, **values):
     return view.text.value
 
 
+def table_of(view):
+    rows = re.findall("<tr>(<td.*?)</tr>", view.text.value.partition("</table>")[0])
+    return [[*map(unescape, re.findall("<td.*?>(.*?)</td>", row))] for row in rows]
+
+
+def log(logs, study, **iterations):
+    store = Store(logs, study)
+    for name, results in iterations.items():
+        store.declare(name, "", {}, None, None)
+        store.write(name, GPU, results, {})
+
+
+@pytest.fixture
+def plots(monkeypatch):
+    """The plots are kept instead of drawn, which would take most of a test's time."""
+    kept = []
+    monkeypatch.setattr(metric_plot.Plot, "png", lambda plot: kept.append(plot) or b"")
+    return kept
+
+
+def labels(plot):
+    return [each.get_text() for each in plot.axes[0].get_xticklabels()]
+
+
+def test_compare_and_iteration_choose_what_is_plotted_and_listed(tmp_path, plots):
+    log(tmp_path, "s", a=[result(time=20)], b=[result(time=10)], c=[result(time=5), result("new", time=4)])
+    view = wb.explore(tmp_path)
+    choose(view, compare="a")
+    assert labels(plots[-1]) == ["a", "c"] and "1 case of 2" in plots[-1].axes[0].get_title()
+    assert [row[:4] for row in table_of(view)] == [["1.00", "4.00", "4.00", "c"], ["", "5.00", "", "new"]]
+    choose(view, **{"with": "b"})
+    assert labels(plots[-1]) == ["a", "b"] and table_of(view)[0][:3] == ["1.00", "2.00", "2.00"]
+    choose(view, iteration="c", metric="time_us")
+    assert labels(plots[-1]) == ["c", "new"] and [row[0] for row in table_of(view)] == ["5.00", "4.00"]
+    choose(view, **{"with": "b"})
+    assert [view.controls[name].value for name in ("compare", "iteration")] == ["a", "all"]
+    choose(view, compare="")
+    assert labels(plots[-1]) == ["a", "b", "c"]
+    assert "No result fits" in choose(view, platforms=[])
+
+
+def test_a_wrong_iteration_keeps_its_place_and_the_metric_comes_back(tmp_path, plots):
+    def untimed(status, special):
+        errors = {"inputs": 8, "misrounded": 0, "special": special, "worst_ulp": 0}
+        return [result(status=status, ratio=None, interval=None, time_us={}, accuracy={"candidate": errors})]
+
+    log(tmp_path, "checked", right=untimed("passed", 0), bad=untimed("wrong", 1))
+    log(tmp_path, "timed", a=[result()])
+    view = wb.explore(tmp_path, "checked")
+    [band] = plots[-1].axes[0].patches
+    assert view.controls["metric"].value == "ulp" and labels(plots[-1]) == ["right", "bad"]
+    assert band.get_x() + band.get_width() / 2 == pytest.approx(1)
+    choose(view, study="timed")
+    assert view.controls["metric"].value == "ratio"
+    for change in ({"metric": "time_us"}, {"study": "checked"}, {"study": "timed"}):
+        choose(view, **change)
+    assert view.controls["metric"].value == "time_us"
+
+
+def test_the_explorer_shows_passes_and_rivals(tmp_path, plots):
+    def timed(which, rival_us):
+        over = {"ratio": rival_us / 10, "interval": [1, 1], "verdict": "faster"}
+        rivals = {"other": {"status": "passed", "over": over}, "bad": {"status": "wrong"}}
+        times = {"candidate": 10, "baseline": 20, "rival other": rival_us}
+        return result(timed_pass=which, rivals=rivals, time_us=times, compiled=over | {"ratio": 1.25})
+
+    log(tmp_path, "s", a=[timed("forward", 16), timed("backward", 40)])
+    view = wb.explore(tmp_path)
+    choose(view, **{"pass": "backward"})
+    assert [row[:4] for row in table_of(view)] == [["2.00", "1.60", "0.50", "wrong"]]
+    marks = [each.get_ydata()[0] for each in plots[-1].axes[0].lines if each.get_marker() in ("x", "+")]
+    assert marks == pytest.approx([1.6, 0.5])
+    choose(view, metric="over best rival")
+    assert table_of(view)[0][:3] == ["1.25", "wrong", "torch.compile"]
+    choose(view, rival="other")
+    assert table_of(view)[0][:2] == ["4.00", "other"]
+    assert listing.rival_results(wb.read_logs(tmp_path, "s"))["other"].time_us.tolist() == [16, 40]
+
+
+def test_every_row_and_platform_can_be_reached(tmp_path, plots):
+    log(tmp_path, "s", a=[result(f"case {number}") for number in range(1001)])
+    for name in "bcd":
+        Store(tmp_path, "s").write("a", GPU | {"device": name}, [result("last")], {})
+    view = wb.explore(tmp_path)
+    assert len(table_of(view)) == 1000 and view.controls["platforms"].rows == 4
+    choose(view, rows="1,001 to 1,004")
+    assert [row[3] for row in table_of(view)] == ["case 1000", "last", "last", "last"]
+
+
+def test_a_wide_table_is_split_and_loses_no_figure():
+    table = pd.DataFrame([{"case": "c", **{f"figure {n}": n for n in range(16)}, "status": "passed"}])
+    parts = [re.findall("<td.*?>(.*?)</td>", each) for each in in_narrow_tables(table).split("<table")[1:]]
+    assert parts[0] == ["c", "passed"] and max(map(len, parts)) == 6
+    assert [cell for each in parts[1:] for cell in each[1:]] == [*map(str, range(16))]
+
+
 def test_the_explorer_filters_and_sets_two_iterations_side_by_side():
     view = wb.explore(ROOT / "logs", "lcm")
     before = view.image.value
     [h200] = [each for each in view.controls["platforms"].options if "H200" in each]
     text = choose(view, dtype="int64", platforms=[h200], metric="over floor", compare="euclid")
-    listing, comparison = text.split("<details", 1)
-    assert "int64 1024x5632 full" in listing and "int8" not in listing and "H100" not in listing
+    table, comparison = text.split("<details", 1)
+    assert "int64 1024x5632 full" in table and "int8" not in table and "H100" not in table
     assert "Bound by instruction issue" in comparison and "-def euclid(a, b):" in comparison
     assert view.image.value != before
     assert "float32 both signs" in choose(view, study="lgamma") and view.controls["dtype"].value == "all"
@@ -54,7 +158,9 @@ def test_the_panel_judges_settings_and_logs_only_what_is_kept(device, tmp_path):
         "s", torch.neg, [wb.Case("int32", 1 << 16)], device=device, logs=tmp_path, timer=wb.Timer(rounds=5)
     )
     panel = wb.tuning_panel(study, negated, {"TIMES": [2, 3]})
-    choose(panel, TIMES=2)
+    assert ">passed<" in panel.text.value and "passed" not in choose(panel, TIMES=2)
+    panel.controls["Keep"].click()
+    assert "needs a name" in panel.text.value and "BadInput" not in panel.text.value
     panel.controls["Run"].click()
     assert ">wrong<" in panel.text.value and "registers" in panel.text.value and study.results().empty
     choose(panel, TIMES=3, warps=2, **{"as iteration": "by hand"})
@@ -74,8 +180,26 @@ def test_the_accuracy_view_leads_to_the_one_wrong_input():
     assert 2.98 < low < 3 < high < 3.02
     cells = [each.rpartition(">")[2] for each in view.text.value.split("</td>")[:4]]
     assert cells == ["3.0", "-3.5", "-3.0", "256"]
-    assert "No input" in choose(view, **{"from": "4"})
-    assert "could not convert" in choose(view, to="many")
+    choose(view, **{"from": "4"})
+    view.controls["Zoom to the worst"].click()
+    assert "which is above" in view.text.value
+    assert "takes a number" in choose(view, to="many") and "ValueError" not in view.text.value
+    assert "No input" in choose(view, **{"from": "1e5", "to": "1e6"})
+    view.controls["Zoom to the worst"].click()
+    assert "No input" in view.text.value
+    assert "worst of 2,047 inputs" in choose(view, to=" ")  # These are infinity and every NaN.
+
+
+def test_the_accuracy_view_shows_a_fault_at_nan():
+    view = wb.accuracy_view(lambda x: torch.where(x.isnan(), 0.0, -x), torch.neg, "float16")
+    assert table_of(view)[0][:3] == ["nan", "0.0", "nan"]
+    view.controls["Zoom to the worst"].click()
+    assert view.controls["to"].value == "nan" and table_of(view)[0][0] == "nan"
+    errors = pd.DataFrame({"input": [-np.inf, 1, 2, np.nan], "ours": [1, 0, 0, np.inf]})
+    [axes] = error_plot.errors({"title": errors}).axes
+    ticks = {each.get_text(): each.get_position()[0] for each in axes.get_xticklabels()}
+    finite, special = (each.get_offsets().tolist() for each in axes.collections)
+    assert finite[0] == [ticks["-inf"], 1] and [x for x, _ in special] == [ticks["NaN"]]
 
 
 @pytest.mark.parametrize("study", ["absent", None])

@@ -1,6 +1,8 @@
 """How results look in a notebook."""
 
 from html import escape
+from numbers import Real
+from shutil import get_terminal_size
 
 import pandas as pd
 
@@ -10,8 +12,14 @@ _TINTS = {
     **dict.fromkeys(("wrong", "failed", "slower"), "#D55E0044"),
     **dict.fromkeys(("not run", "unclear"), "#99999944"),
 }
-_MOST_ROWS = 300
-_ONE_LINE = 40
+_NAMES = ("iteration", "operator", "case")
+# Without `contain`, a wide table would widen the widget that holds it instead of scrolling.
+_BOX = "contain:inline-size;overflow:auto;line-height:1.3;margin-bottom:0.7em"
+_TABLE = "margin:0;font-size:12px"
+_HEADER = "position:sticky;top:0;background:var(--jp-layout-color1,Canvas)"
+MOST_ROWS = 1000
+_LONG = 24
+_ONE_LINE = 16
 NO_MATH = "tex2jax_ignore mathjax_ignore"  # or MathJax would read a user's dollar signs
 
 
@@ -21,31 +29,45 @@ class Results(pd.DataFrame):
     def _repr_html_(self) -> str:
         return as_html(self)
 
+    def __repr__(self) -> str:
+        """pandas would leave out the middle columns and rows, and the end of a tuning's settings."""
+        return str(
+            self.to_string(max_rows=MOST_ROWS, max_colwidth=80, line_width=get_terminal_size().columns)
+        )
+
 
 def as_html(frame: pd.DataFrame) -> str:
-    shown = frame.head(_MOST_ROWS)
+    """A table that is too long or too wide scrolls in its own box, under its header."""
+    shown = frame.head(MOST_ROWS)
+    sides = ["right" if _holds_numbers(values) else "left" for _, values in shown.items()]
     header = "".join(
-        f'<th style="text-align:{"right" if dtype.kind == "f" else "left"}">{escape(str(name))}</th>'
-        for name, dtype in shown.dtypes.items()
+        f'<th style="{_HEADER};text-align:{side}">{escape(str(name))}</th>'
+        for name, side in zip(shown.columns, sides, strict=True)
     )
     rows = "".join(
-        f"<tr>{''.join(map(_cell, shown.columns, row))}</tr>"
+        f"<tr>{''.join(map(_cell, shown.columns, sides, row))}</tr>"
         for row in shown.itertuples(index=False, name=None)
     )
-    more = f"<p>The first {_MOST_ROWS} of {len(frame)} rows.</p>" * (len(frame) > _MOST_ROWS)
-    return f'<table class="dataframe {NO_MATH}"><thead><tr>{header}</tr></thead>{rows}</table>{more}'
+    more = f"<p>The first {MOST_ROWS:,} of {len(frame):,} rows.</p>" * (len(frame) > MOST_ROWS)
+    table = (
+        f'<table class="dataframe {NO_MATH}" style="{_TABLE}"><thead><tr>{header}</tr></thead>{rows}</table>'
+    )
+    return f'<div style="{_BOX}{";max-height:32em" * (len(shown) > _LONG)}">{table}</div>{more}'
 
 
-def _cell(column: str, value: object) -> str:
+def _holds_numbers(values: pd.Series) -> bool:
+    return all(isinstance(each, Real) and not isinstance(each, bool) for each in values.dropna())
+
+
+def _cell(column: str, side: str, value: object) -> str:
+    text = "" if value is None or value is pd.NA else str(value)
     if isinstance(value, float):
         whole = "ulp" in str(column) or column in ("variations", "refused")
         digits = 0 if value >= 1000 or whole else 2 if value < 20 else 1
-        return "<td></td>" if pd.isna(value) else f"<td>{value:,.{digits}f}</td>"
-    tint = _TINTS.get(str(value)) if column in ("status", "verdict") else None
-    style = (
-        f"background:{tint}"
-        if tint
-        else f"white-space:{'pre-wrap' if len(str(value)) > _ONE_LINE else 'nowrap'}"
-    )
-    text = "" if value is None or value is pd.NA else escape(str(value))
-    return f'<td style="text-align:left;{style}">{text}</td>'
+        text = "" if pd.isna(value) else f"{value:,.{digits}f}"
+    if side == "right":
+        return f"<td>{text}</td>"
+    # Where room is short, a name may take two lines and a reason several.
+    style = f"pre-wrap;min-width:{min(len(text) * 0.55, 36):.0f}ch" if len(text) > _ONE_LINE else "nowrap"
+    style += f";background:{_TINTS[text]}" if text in _TINTS and column not in _NAMES else ""
+    return f'<td style="text-align:left;white-space:{style}">{escape(text)}</td>'

@@ -11,6 +11,7 @@ from workbench.reporting.plots import COLOURS, Plot, light_grid, plain
 
 _LOOKS = {"reference": (COLOURS[1], 34), "ours": (COLOURS[0], 7)}
 _CELL = 0.04
+_APART = 0.07  # Infinities and NaN stand this share of the axis beyond the finite inputs.
 
 
 def errors(panels: Mapping[str, pd.DataFrame]) -> Plot:
@@ -18,7 +19,7 @@ def errors(panels: Mapping[str, pd.DataFrame]) -> Plot:
     figure = Plot(figsize=(9, 0.7 + 3.2 * len(panels)), layout="constrained")
     column = figure.subplots(len(panels), squeeze=False)[:, 0]
     for axes, (title, frame) in zip(column, panels.items(), strict=True):
-        _panel(axes, frame[np.isfinite(frame.input)])
+        _panel(axes, frame)
         axes.set_title(plain(title), fontsize=10)
     return figure
 
@@ -27,7 +28,7 @@ def close_up(title: str, frame: pd.DataFrame) -> Plot:
     """Draw every input of a range in order, evenly spaced as floats are not."""
     figure = Plot(figsize=(9, 3.6), layout="constrained")
     axes, drawn = figure.subplots(), [name for name in _LOOKS if name in frame]
-    top = max(2.0, frame[drawn].replace(np.inf, 0).to_numpy().max())
+    top = max(2.0, frame[drawn].replace(np.inf, 0).max().max())
     for name in drawn:
         colour, size = _LOOKS[name]
         heights = frame[name].replace(np.inf, 1.2 * top).to_numpy()
@@ -50,7 +51,19 @@ def _spread(x: np.ndarray) -> np.ndarray:
 
 
 def _panel(axes: Axes, frame: pd.DataFrame) -> None:
-    cells = np.round(_spread(frame.input.to_numpy()) / _CELL) * _CELL
+    inputs = frame.input.to_numpy()
+    finite = inputs[np.isfinite(inputs)]
+    low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 0.0)
+    left, right = _spread(np.array([low, high]))
+    gap = _APART * max(right - left, 1)
+    others = {
+        "-inf": (inputs == -np.inf, left - gap),
+        "inf": (inputs == np.inf, right + gap),
+        "NaN": (np.isnan(inputs), right + 2 * gap),
+    }
+    cells = np.round(_spread(np.where(np.isfinite(inputs), inputs, 0)) / _CELL) * _CELL
+    for present, place in others.values():
+        cells[present] = place
     drawn = [name for name in _LOOKS if name in frame]
     top = max([2.0, *(frame[name][np.isfinite(frame[name])].max() for name in drawn)])
     for name in drawn:
@@ -63,11 +76,13 @@ def _panel(axes: Axes, frame: pd.DataFrame) -> None:
             label = f"{name}: wrong zero, sign, infinity or NaN (off the scale)"
             axes.scatter(special, [top * 2] * len(special), size + 20, colour, marker="x", label=label)
     sizes = np.array([1e-9, 0.1, 1, 10, 1e9])
-    if (frame.input == frame.input.round()).all():
+    if (finite == finite.round()).all():
         sizes = sizes[sizes >= 1]
     ticks = np.array([*-sizes[::-1], 0, *sizes])
-    ticks = ticks[(ticks >= frame.input.min()) & (ticks <= frame.input.max())]
-    axes.set_xticks(_spread(ticks), [f"{each:g}" for each in ticks], fontsize=8)
+    ticks = ticks[(ticks >= low) & (ticks <= high)]
+    labels = {f"{each:g}": place for each, place in zip(ticks, _spread(ticks), strict=True)}
+    labels |= {name: place for name, (present, place) in others.items() if present.any()}
+    axes.set_xticks([*labels.values()], [*labels], fontsize=8)
     axes.set_yscale("symlog", linthresh=5, linscale=max(1, np.log10(top) / 2))
     axes.set_yticks([*range(5), *(10.0**n for n in range(1, 20, 1 + int(np.log10(top)) // 6))], minor=False)
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

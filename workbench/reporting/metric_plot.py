@@ -1,14 +1,28 @@
 """This module plots one metric by iteration and platform, lightly enough to redraw at every click."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter
 
-from workbench.records.format import PASSES, PUBLISHED
+from workbench.records.format import FAILED, PASSES, PUBLISHED, WRONG
 from workbench.reporting import passes, tables
-from workbench.reporting.plots import RATIO, Plot, light_grid, notice, plain, platform_look, ratio_scale
+from workbench.reporting.plots import (
+    COLOURS,
+    RATIO,
+    Plot,
+    light_grid,
+    notice,
+    plain,
+    platform_look,
+    ratio_scale,
+)
 
 
 class Metric(NamedTuple):
@@ -29,39 +43,106 @@ METRICS = {
 _MOST_DOTS = 4000
 _MOST_LABELS = 40
 _LINES = dict(zip(PASSES, ("-", "--", ":"), strict=True))
+_FILLS = dict(zip(PASSES, ("full", "left", "none"), strict=True))
+_RIVAL_MARKERS = "x+1234"
+_LEGEND_CHARACTERS = 170
+_LONGEST_CASE = 24
+_FAULT = "wrong, failed or off the scale"
 
 
-def plot(frame: pd.DataFrame, metric: str) -> Plot:
-    """Draw a dot for each case, and mark their geometric mean. One iteration is laid out by operator."""
-    rows = frame[~frame.stale].assign(value=METRICS[metric].of).dropna(subset="value")
-    rows = rows[np.isfinite(rows.value)]
-    if rows.empty:
+def plot(frame: pd.DataFrame, metric: str, rivals: Mapping[str, pd.DataFrame] | None = None) -> Plot:
+    """Draw a dot for each case, and mark their geometric mean. One iteration is laid out by its parts.
+
+    `rivals` has each rival's figures under the index of the results that it was timed beside.
+    """
+    frame = frame[~frame.stale].assign(value=METRICS[metric].of)
+    rows = frame[np.isfinite(frame.value)]
+    # A wrong kernel has no time and perhaps no finite error, and must not vanish for that.
+    faults = frame[frame.status.isin((WRONG, FAILED)) | np.isinf(frame.value)]
+    if rows.empty and faults.empty:
         return notice(f"The logs have no {metric} for this choice.")
-    across = "iteration" if rows.iteration.nunique() > 1 else "operator"
+    across, total = _across(pd.concat([rows, faults])), _count(rows)
     if across == "iteration" and metric != "ulp":
         rows = pd.concat([tables.shared(rows), rows[rows.origin == PUBLISHED]])
-        rows = rows.sort_values("order", kind="stable")
-    places = {name: place for place, name in enumerate(rows[across].unique())}
-    figure = Plot(figsize=(9, 4))
-    axes = figure.add_axes((0.09, 0.24, 0.89, 0.62))  # A layout engine would draw everything twice.
+    drawn = pd.concat([rows, faults]).sort_values("order", kind="stable")
+    places = {name: place for place, name in enumerate(drawn[across].unique())}
+    figure = Plot(figsize=(9, 4.4))
     # Laid out by operator, each pass has a place of its own already.
-    apart = across == "iteration" and passes.several(rows)
+    apart = across != "operator" and passes.several(rows)
+    # A layout engine would draw everything twice.
+    bottom = 0.07 + 0.008 * min(max(map(len, places)), 30)
+    axes = figure.add_axes((0.1, bottom, 0.88, 0.93 - bottom))
     lines = rows.groupby(["platform", rows.timed_pass if apart else rows.platform.map(lambda _: "")])
+    summed = "max" if metric == "ulp" else tables.geometric_mean
+    markers = dict(zip(rivals or {}, cycle(_RIVAL_MARKERS)))
+    legend: dict[str, Artist] = {}
     for number, ((platform, which), results) in enumerate(lines):
-        look, label = platform_look(platform), plain(platform + f", {which}" * apart)
+        look = platform_look(platform)
         x = results[across].map(places) + 0.5 * (number + 0.5) / lines.ngroups - 0.25
         step = 1 + len(results) // _MOST_DOTS
         axes.plot(x[::step], results.value[::step], ".", color=look["color"], alpha=0.35, ms=5)
-        middle = results.value.groupby(x).agg("max" if metric == "ulp" else tables.geometric_mean)
         style = _LINES.get(which, "-") if across == "iteration" else ""
-        axes.plot(middle, ls=style, label=label, mec="w", ms=7, **look)
+        fill = _FILLS.get(which, "full")
+        [line] = axes.plot(results.value.groupby(x).agg(summed), ls=style, ms=7, fillstyle=fill, **look)
+        legend[platform + f", {which}" * apart] = line
+        for name, own in (rivals or {}).items():
+            if len(values := METRICS[metric].of(own).reindex(results.index).dropna()):
+                mark = {"marker": markers[name], "ls": "", "ms": 6}
+                axes.plot(values.groupby(x).agg(summed), color=look["color"], **mark)
+                legend[name] = Line2D([], [], color="0.3", **mark)
+    for place in faults[across].map(places).unique():
+        legend[_FAULT] = axes.axvspan(place - 0.4, place + 0.4, color=COLOURS[5], alpha=0.2, lw=0, hatch="//")
     named = list(places)[:: 1 + len(places) // _MOST_LABELS]
     axes.set_xticks([places[each] for each in named], map(plain, named), rotation=30, ha="right", fontsize=8)
-    axes.set_ylabel(METRICS[metric].label)
+    axes.set(ylabel=METRICS[metric].label, xlim=(-0.5, len(places) - 0.5))
+    _scale(axes, metric, rows.value)
+    axes.set_title(_caption(_count(rows), total, metric, across), fontsize=9)
+    _legend_on_top(figure, axes, dict(sorted(legend.items(), key=lambda each: each[0] in markers)))
+    return figure
+
+
+def _across(rows: pd.DataFrame) -> str:
+    if rows.iteration.nunique() > 1:
+        return "iteration"
+    if rows.base_operator.nunique() > 1:
+        return "operator"
+    if rows.case.nunique() < _MOST_LABELS and rows.case.str.len().max() <= _LONGEST_CASE:
+        return "case"
+    return "dtype" if rows.dtype.ne("").all() else "operator"
+
+
+def _count(rows: pd.DataFrame) -> int:
+    """Published cases count only where there are no others, since their names may differ from ours."""
+    ours = rows[rows.origin != PUBLISHED]
+    return len((ours if len(ours) else rows).drop_duplicates(["base_operator", "case"]))
+
+
+def _caption(count: int, total: int, metric: str, across: str) -> str:
+    cases = f"{count:,} case{'s' * (count != 1)}"
+    if count < total:
+        cases = f"The {cases} of {total:,} that several iterations share"
+    summed = "worst" if metric == "ulp" else "geometric mean"
+    return cases + f". A dot is a case, and a mark their {summed}." * (across != "case")
+
+
+def _scale(axes: Axes, metric: str, values: pd.Series) -> None:
     if metric in ("ratio", "over floor", "over best rival"):
         ratio_scale(axes, "y")
+        return
+    if metric == "ulp":
+        top = max(2.0, values.max())
+        axes.set_yscale("symlog", linthresh=5, linscale=max(1, np.log10(top) / 2))
+        axes.set_yticks([*range(5), *(10.0**n for n in range(1, 20, 1 + int(np.log10(top)) // 6))])
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.set_ylim(-0.2, max(1.1 * top, top**1.05))
     else:
         axes.set_ylim(bottom=0)
-        light_grid(axes, "y")
-    figure.legend(loc="upper center", ncols=3 if apart else 2, frameon=False, fontsize=8)
-    return figure
+    light_grid(axes, "y")
+
+
+def _legend_on_top(figure: Plot, axes: Axes, lines: dict[str, Artist]) -> None:
+    columns = max(1, min(4, _LEGEND_CHARACTERS // (max(map(len, lines)) + 8)))
+    labels = [*map(plain, lines)]
+    figure.legend(lines.values(), labels, loc="upper center", ncols=columns, frameon=False, fontsize=8)
+    left, bottom, width, height = axes.get_position().bounds
+    axes.set_position((left, bottom, width, max(0.3, height - 0.04 * -(-len(lines) // columns) - 0.01)))

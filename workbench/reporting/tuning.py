@@ -9,6 +9,7 @@ import pandas as pd
 
 from workbench.records.format import PASSED, WRONG
 from workbench.reporting import tables
+from workbench.reporting.display import Results
 
 _KEYS = ["platform", "operator", "dtype"]
 _FIGURES = ["settings", "gain", "low", "high", "time_us", "space", "tried", "wrong", "other", "seconds"]
@@ -37,7 +38,7 @@ def summary(frame: pd.DataFrame) -> pd.DataFrame:
         rows.append(
             [row.platform, row.operator, row.dtype, settings, *gain, size, *tried, found.get("seconds")]
         )
-    return pd.DataFrame(rows, columns=[*_KEYS, *_FIGURES])
+    return Results(rows, columns=[*_KEYS, *_FIGURES])
 
 
 def trials(frame: pd.DataFrame) -> pd.DataFrame:
@@ -58,4 +59,4 @@ def trials(frame: pd.DataFrame) -> pd.DataFrame:
         .sort_values("time_us", kind="stable")
         for row in tuned(frame)
     ]
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[*_KEYS, "status"])
+    return Results(pd.concat(parts, ignore_index=True)) if parts else Results(columns=[*_KEYS, "status"])

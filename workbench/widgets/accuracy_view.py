@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import ipywidgets as widgets
-import numpy as np
 import pandas as pd
 import torch
 
@@ -14,7 +13,7 @@ from workbench.errors import BadInput
 from workbench.reporting import error_plot
 from workbench.reporting.display import as_html
 from workbench.study.study import Study
-from workbench.widgets.view import View, preformatted
+from workbench.widgets.view import View, paragraph
 
 _LISTED = 12
 
@@ -37,12 +36,12 @@ def accuracy_view(
 class AccuracyView(View):
     def __init__(self, verdict: Verdict) -> None:
         self._verdict = verdict
-        self._errors = verdict.errors.dropna(subset="input").sort_values("input", kind="stable")
+        self._errors = verdict.errors.sort_values("input", kind="stable")
         super().__init__(
             [
                 {
-                    "from": widgets.Text("-inf", continuous_update=False),
-                    "to": widgets.Text("inf", continuous_update=False),
+                    "from": widgets.Text(placeholder="the lowest", continuous_update=False),
+                    "to": widgets.Text(placeholder="the highest, and NaN", continuous_update=False),
                 },
                 {"Zoom to the worst": widgets.Button(), "Show all": widgets.Button()},
             ]
@@ -50,27 +49,39 @@ class AccuracyView(View):
         self._draw()
         self.on_change(["from", "to"], self._draw)
         self.on_change(["Zoom to the worst"], self._zoom)
-        self.on_change(["Show all"], lambda: self._go(-np.inf, np.inf))
+        self.on_change(["Show all"], lambda: self._go("", ""))
+
+    def _bound(self, name: str) -> float | None:
+        text = self.controls[name].value.strip()
+        try:
+            return float(text) if text else None
+        except ValueError:
+            raise BadInput(f'"{name}" takes a number such as -2.5, 1e-3, inf or nan, not {text!r}') from None
 
     def _in_range(self) -> pd.DataFrame:
-        return self._errors[
-            self._errors.input.between(*(float(self.controls[name].value) for name in ("from", "to")))
-        ]
+        """A blank bound is open. The inputs are in numpy's order, in which NaN comes after infinity."""
+        low, high, inputs = self._bound("from"), self._bound("to"), self._errors.input.to_numpy()
+        if low is not None and high is not None and low > high:
+            raise BadInput(f'"from" is {low:g}, which is above "to"')
+        start = 0 if low is None else inputs.searchsorted(low)
+        return self._errors.iloc[start : None if high is None else inputs.searchsorted(high, "right")]
 
     def _zoom(self) -> None:
         """To a tenth of the inputs in view, around the worst of them."""
-        rows = self._in_range()
-        worst, reach = int(rows.ours.to_numpy().argmax()), max(len(rows) // 20, _LISTED // 2)
-        self._go(rows.input.iloc[max(worst - reach, 0)], rows.input.iloc[min(worst + reach, len(rows) - 1)])
+        if (rows := self._in_range()).empty:
+            return self._draw()
+        worst, reach = int(rows.ours.fillna(0).to_numpy().argmax()), max(len(rows) // 20, _LISTED // 2)
+        ends = rows.input.iloc[[max(worst - reach, 0), min(worst + reach, len(rows) - 1)]]
+        return self._go(*map(repr, ends.tolist()))
 
-    def _go(self, low: float, high: float) -> None:
-        self.controls["from"].value, self.controls["to"].value = repr(float(low)), repr(float(high))
+    def _go(self, low: str, high: str) -> None:
+        self.controls["from"].value, self.controls["to"].value = low, high
         self._draw()
 
     def _draw(self) -> None:
         rows, verdict = self._in_range(), self._verdict
         if rows.empty:
-            return self.show(None, "No input of the check lies in this range.")
+            return self.show(None, paragraph("No input of the check lies in this range."))
         worst = rows.nlargest(_LISTED, "ours")
         table = pd.DataFrame(
             {
@@ -81,7 +92,8 @@ class AccuracyView(View):
         table = table.assign(
             **{f"{name}, ulp": worst[name].to_numpy() for name in ("ours", "reference") if name in worst}
         )
-        heading = f"{verdict.status}: {verdict.detail}\nThe worst of {len(rows):,} inputs in this range:"
+        heading = paragraph(f"{verdict.status}: {verdict.detail}")
+        heading += paragraph(f"The worst of {len(rows):,} inputs in this range:")
         whole = len(rows) == len(self._errors)
         plot = error_plot.errors({verdict.title: rows}) if whole else error_plot.close_up(verdict.title, rows)
-        return self.show(plot, preformatted(heading) + as_html(table))
+        return self.show(plot, heading + as_html(table))

@@ -1,7 +1,6 @@
 """The log explorer needs neither a GPU nor torch."""
 
-import difflib
-from html import escape
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +8,17 @@ import ipywidgets as widgets
 import pandas as pd
 
 from workbench.errors import BadInput
+from workbench.records.format import PASSED
 from workbench.records.frame import read_logs
 from workbench.records.store import Store, studies_in
-from workbench.reporting import metric_plot, profiles, tables
-from workbench.reporting.display import as_html
-from workbench.widgets.view import View, offer, preformatted
+from workbench.reporting import metric_plot
+from workbench.reporting.display import MOST_ROWS, as_html
+from workbench.widgets import listing, side_by_side
+from workbench.widgets.view import View, offer, paragraph
 
-_ALL = "all"
-_FILTERS = ("operator", "dtype", "case")
-_CASE = ["platform", "operator", "case"]
-_COLUMNS = ["iteration", *_CASE, "status", "ratio", "verdict", "time_us", "torch_us", "floor_us"]
-_PROFILE = "bound over_floor compute_pct memory_pct pipe pipe_pct occupancy_pct stalls diagnosis"
-_MOST_COMPARED = 4
+_ALL, _NEITHER = "all", ""
+_FILTERS = {"operator": "base_operator", "pass": "timed_pass", "dtype": "dtype", "case": "case"}
+_PAIR = ("compare", "with")
 
 
 def explore(logs: Any = "logs", study: str | None = None) -> "Explorer":
@@ -35,86 +33,118 @@ class Explorer(View):
             wanted, listed = f" {study!r}" * bool(study), ", ".join(names) or "none"
             raise BadInput(f"{logs} has no study{wanted} (its studies: {listed})")
         self._loaded: dict[str, tuple[Any, pd.DataFrame]] = {}
+        self._chosen_metric = "ratio"
         super().__init__(
             [
                 {
                     "study": widgets.Dropdown(options=names, value=study or names[0]),
                     "metric": widgets.Dropdown(options=list(metric_plot.METRICS)),
-                    "platforms": widgets.SelectMultiple(rows=3, layout={"width": "420px"}),
+                    "rival": widgets.Dropdown(),
                 },
-                {name: widgets.Dropdown() for name in _FILTERS},
-                {"compare": widgets.Dropdown(), "with": widgets.Dropdown()},
+                {name: widgets.Dropdown() for name in ("iteration", *_PAIR)},
+                {name: widgets.Dropdown() for name in (*_FILTERS, "rows")},
+                {"platforms": widgets.SelectMultiple(layout={"width": "98%"})},
             ]
         )
         self._open()
         self.on_change(["study"], self._open)
-        self.on_change([name for name in self.controls if name != "study"], self._draw)
+        self.on_change(["metric"], self._choose_metric)
+        self.on_change(["iteration"], self._choose_iteration)
+        for name in _PAIR:
+            self.on_change([name], partial(self._choose_pair, name))
+        self.on_change([*_FILTERS, "rival", "platforms", "rows"], self._draw)
 
     def _frame(self) -> pd.DataFrame:
         store = Store(self._logs, name := self.controls["study"].value)
-        stamp = [(path, path.stat().st_mtime_ns) for path in (store.manifest_path, *store.record_paths())]
+        paths = filter(Path.exists, (store.manifest_path, *store.record_paths()))
+        stamp = [(path, path.stat().st_mtime_ns) for path in paths]
         if self._loaded.get(name, (None,))[0] != stamp:
             frame = read_logs(self._logs, name)
-            self._loaded[name] = stamp, frame[~frame.check_only | (frame.status != "passed")]
+            self._loaded[name] = stamp, frame[~frame.check_only | (frame.status != PASSED)]
         return self._loaded[name][1]
 
     def _open(self) -> None:
-        frame, controls = self._frame(), self.controls
-        names, platforms = list(frame.iteration.unique()) or [""], sorted(frame.platform.unique())
-        if frame.ratio.isna().all():
-            controls["metric"].value = "ulp"
-        controls["platforms"].options = platforms
-        controls["platforms"].value = platforms
-        for control, default in ((controls["compare"], names[-2:][0]), (controls["with"], names[-1])):
-            control.options = names
-            control.value = default
+        """A study that lacks the chosen metric shows another, and the choice holds for the next study."""
+        frame = self._frame()
+        wanted = (self._chosen_metric, "ratio")
+        logged = (name for name in wanted if metric_plot.METRICS[name].of(frame).notna().any())
+        self.controls["metric"].value = next(logged, "ulp")
+        for name in ("platforms", "iteration", *_PAIR):
+            self.controls[name].options = []
+        self._draw()
+
+    def _choose_metric(self) -> None:
+        self._chosen_metric = self.controls["metric"].value
+        self._draw()
+
+    def _choose_iteration(self) -> None:
+        for name in _PAIR:
+            self.controls[name].value = _NEITHER
+        self._draw()
+
+    def _choose_pair(self, changed: str) -> None:
+        """Choosing one of the pair fills in the other, and clearing one clears both."""
+        chosen, other = self.controls[changed].value, self.controls[_PAIR[changed == "compare"]]
+        if chosen == _NEITHER:
+            other.value = _NEITHER
+        elif other.value == _NEITHER:
+            names = list(self._frame().iteration.unique())
+            earlier = names[: names.index(chosen)] * (changed == "with")
+            other.value = (earlier or [each for each in names if each != chosen] or names)[-1]
+        self.controls["iteration"].value = _ALL
         self._draw()
 
     def _draw(self) -> None:
-        everything = self._frame()
-        rows = everything[everything.platform.isin(self.controls["platforms"].value)]
-        for name in _FILTERS:  # Each filter offers what the ones before it leave.
-            offer(self.controls[name], [_ALL, *filter(None, rows[name].unique())], _ALL)
-            if self.controls[name].value != _ALL:
-                rows = rows[rows[name] == self.controls[name].value]
-        metric = self.controls["metric"].value
-        table = rows.assign(status=rows.status.where(~rows.stale, "stale"))[_COLUMNS]
-        table[metric] = metric_plot.METRICS[metric].of(rows)
-        table = table.loc[rows.sort_values("order", ascending=False, kind="stable").index]
-        table = table.drop(columns=["operator"] * (everything.operator.nunique() == 1))
-        listing = f'<div style="max-height:24em;overflow:auto">{as_html(table)}</div>'
-        self.show(metric_plot.plot(rows, metric), listing + self._comparison(everything, rows))
+        everything, metric = self._frame(), self.controls["metric"].value
+        names = list(everything.iteration.unique())
+        for name in _PAIR:
+            offer(self.controls[name], [_NEITHER, *names])
+        pair = [name for name in dict.fromkeys(self.controls[each].value for each in _PAIR) if name]
+        rows = self._on_platforms(everything)
+        rows = self._narrowed(rows[rows.iteration.isin(pair or names)], "iteration", "iteration", names)
+        for name, column in _FILTERS.items():  # Each filter offers what the ones before it leave.
+            rows = self._narrowed(rows, name, column, [*filter(None, rows[column].unique())])
+        rows, rivals = self._with_rivals(rows)
+        if len(pair) == 2:
+            table, more = (
+                listing.of_pair(rows, metric, pair),
+                side_by_side.sections(self._sources(), rows, pair),
+            )
+        else:
+            table, more = listing.of_results(rows, metric, rivals), ""
+        self.show(metric_plot.plot(rows, metric, rivals), self._page(table) + more)
 
-    def _comparison(self, everything: pd.DataFrame, rows: pd.DataFrame) -> str:
-        pair = [self.controls["compare"].value, self.controls["with"].value]
-        if pair[0] == pair[1]:
-            return ""
-        operator = self.controls["operator"].value
-        sourced = everything if operator == _ALL else everything[everything.operator == operator]
-        before, after = (tables.source(sourced[sourced.iteration == name]).splitlines() for name in pair)
-        diff = "\n".join(difflib.unified_diff(before, after, pair[0], pair[1], n=2, lineterm=""))
-        rows = rows[rows.iteration.isin(pair)]
-        ncu = profiles.table(rows)
-        sections = {
-            "Assembly": _side_by_side(profiles.assembly(rows), pair, ["operator", "case", "target"]),
-            "ncu": _side_by_side(ncu[~ncu.baseline][["iteration", *_CASE, *_PROFILE.split()]], pair, _CASE),
-            "Source": preformatted(diff or "The source is the same."),
-        }
-        return "".join(
-            f"<details open><summary>{title}</summary>{html}</details>" for title, html in sections.items()
-        )
+    def _on_platforms(self, frame: pd.DataFrame) -> pd.DataFrame:
+        control, platforms = self.controls["platforms"], tuple(sorted(frame.platform.unique()))
+        if control.options != platforms:
+            left_out = set(control.options) - set(control.value)
+            control.options, control.rows = platforms, max(len(platforms), 2)
+            control.value = [each for each in platforms if each not in left_out]
+        return frame[frame.platform.isin(control.value)]
 
+    def _narrowed(self, rows: pd.DataFrame, name: str, column: str, values: list[str]) -> pd.DataFrame:
+        offer(control := self.controls[name], [_ALL, *values])
+        return rows[rows[column] == control.value] if control.index else rows
 
-def _side_by_side(figures: pd.DataFrame, pair: list[str], keys: list[str]) -> str:
-    """Make a table for each of the first few cases, starting with those that both iterations have."""
-    groups = sorted(figures.groupby(keys, sort=False), key=lambda each: -each[1].iteration.nunique())
-    parts = []
-    for key, rows in groups[:_MOST_COMPARED]:
-        table = rows.drop_duplicates("iteration").set_index("iteration").drop(columns=keys).reindex(pair).T
-        table = table.rename_axis("figure").reset_index(allow_duplicates=True)
-        parts.append(f'<div style="max-width:40em"><b>{escape(", ".join(key))}</b>{as_html(table)}</div>')
-    return (
-        f'<div style="display:flex;flex-wrap:wrap;gap:1em">{"".join(parts)}</div>'
-        if parts
-        else "<p>None logged.</p>"
-    )
+    def _with_rivals(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
+        """The best rival is the best of those that are shown."""
+        rivals = listing.rival_results(rows)
+        offer(control := self.controls["rival"], [_ALL, *rivals])
+        control.disabled = not rivals
+        if not control.index:
+            return rows, rivals
+        chosen = rivals[control.value]
+        best = pd.Series(control.value, chosen.over.dropna().index, dtype=object)
+        return rows.assign(over_rival=chosen.over, best_rival=best), {control.value: chosen}
+
+    def _sources(self) -> pd.DataFrame:
+        frame, operator = self._frame(), self.controls["operator"]
+        return frame[frame.base_operator == operator.value] if operator.index else frame
+
+    def _page(self, table: pd.DataFrame) -> str:
+        count, control = len(table), self.controls["rows"]
+        starts = range(0, max(count, 1), MOST_ROWS)
+        offer(control, [f"{each + 1:,} to {min(each + MOST_ROWS, count):,}" for each in starts])
+        control.layout.display = None if len(starts) > 1 else "none"
+        caption = f"Rows {control.value} of {count:,}." if count else "No result fits this choice."
+        return paragraph(caption) + as_html(table[starts[control.index] :].head(MOST_ROWS)) * bool(count)

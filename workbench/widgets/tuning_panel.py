@@ -16,9 +16,12 @@ from workbench.reporting import tuning
 from workbench.reporting.display import as_html
 from workbench.study.study import Study
 from workbench.tuning.space import LAUNCH_SPACE, Space, axes_of, kernel_behind, with_settings
-from workbench.widgets.view import View, preformatted
+from workbench.widgets.view import View, paragraph
 
 _OWN = "its own"
+_KEYS = ("case", "pass")
+_FIRST = ("status", "ratio", "verdict", "time_us", "ulp", "reason")
+_MOST_COLUMNS = 5
 
 
 def tuning_panel(study: Study, function: Callable[..., Any], space: Space | None = None) -> "TuningPanel":
@@ -38,9 +41,7 @@ class TuningPanel(View):
             space = {**LAUNCH_SPACE, **(space or {})}
         axes = axes_of(self._function, space)
         self._settings = {
-            name: widgets.Dropdown(
-                options=[(_OWN, _OWN), *((repr(each), each) for each in values)], layout={"width": "200px"}
-            )
+            name: widgets.Dropdown(options=[(_OWN, _OWN), *((repr(each), each) for each in values)])
             for name, values in axes.items()
         }
         actions = {
@@ -50,21 +51,29 @@ class TuningPanel(View):
         }
         super().__init__([self._settings, actions])
         self._run()
+        self.on_change([*self._settings], self._forget)
         self.on_change(["Run"], self._run)
         self.on_change(["Keep"], self._keep)
 
     def _chosen(self) -> dict[str, Any]:
         return {name: control.value for name, control in self._settings.items() if control.value != _OWN}
 
+    def _forget(self) -> None:
+        """A verdict on other settings would be taken for one on these."""
+        self.show(None, paragraph("These settings have not run yet. Press Run."))
+
     def _run(self) -> None:
-        self.show(None, "Running...")
+        self.show(None, paragraph("Running..."))
         function = with_settings(self._function, self._chosen())
         self._report(function, self._study.try_out(function), "")
 
     def _keep(self) -> None:
         name, settings = self.controls["as iteration"].value.strip(), self._chosen()
+        if not name:
+            raise BadInput("the iteration needs a name; type one beside Keep")
         if name in set(self._study.results().iteration):
             raise BadInput(f"there is an iteration {name!r} already; choose another name")
+        self.show(None, paragraph("Running..."))
         function = with_settings(self._function, settings)
         results = self._study.iterate(name, function, note=f"Settings: {tuning.words(settings) or _OWN}.")
         self._report(
@@ -73,10 +82,27 @@ class TuningPanel(View):
 
     def _report(self, function: Callable[..., Any], results: pd.DataFrame, message: str) -> None:
         [assembly] = inspection.summaries([(function, self._call)], chip_of(self._study.device))
-        figures = as_html(pd.DataFrame(assembly["kernels"])) if assembly else ""
+        figures = as_html(_upright(pd.DataFrame(assembly["kernels"]))) if assembly else ""
         self.show(
             None,
-            preformatted(message + (tuning.words(self._chosen()) or "Its own settings"))
-            + as_html(results)
+            paragraph(message + (tuning.words(self._chosen()) or "Its own settings"))
+            + in_narrow_tables(results)
             + figures,
         )
+
+
+def in_narrow_tables(results: pd.DataFrame) -> str:
+    """Timed results have too many columns for a window, so the verdict gets a table and the rest follow."""
+    keys, first = ([name for name in names if name in results] for names in (_KEYS, _FIRST))
+    rest = [name for name in results if name not in (*keys, *first)]
+    parts = [first, *(rest[start : start + _MOST_COLUMNS] for start in range(0, len(rest), _MOST_COLUMNS))]
+    if len(first) + len(rest) <= _MOST_COLUMNS:
+        return as_html(results)
+    return "".join(as_html(results[[*keys, *names]].dropna(subset=names, how="all")) for names in parts)
+
+
+def _upright(kernels: pd.DataFrame) -> pd.DataFrame:
+    """Give each kernel a column, since its figures are too many for one row."""
+    return (
+        kernels.set_index("kernel").astype(object).T.rename_axis("figure").reset_index(allow_duplicates=True)
+    )

@@ -8,8 +8,11 @@ from typing import Any
 import ipywidgets as widgets
 from IPython import get_ipython
 
+from workbench.errors import BadInput
 from workbench.reporting.display import NO_MATH
 from workbench.reporting.plots import Plot
+
+_WIDTH = "250px"  # Three fit in a row beside JupyterLab's file browser, in a window of 1,280 pixels.
 
 
 class View:
@@ -18,13 +21,17 @@ class View:
     def __init__(self, rows: Sequence[dict[str, Any]]) -> None:
         self.controls = {name: control for row in rows for name, control in row.items()}
         self.image = widgets.Image(
-            format="png", layout={"max_width": "100%", "object_fit": "contain", "align_self": "flex-start"}
+            format="png",
+            layout={"max_width": "100%", "object_fit": "contain", "align_self": "flex-start", "margin": "0"},
         )
-        self.text = widgets.HTML()
+        self.text = widgets.HTML(layout={"margin": "0"})
         self.text.add_class("jp-RenderedHTMLCommon")
         self._acting = False
         for name, control in self.controls.items():
             control.description = control.description or name
+            control.layout.width = control.layout.width or (
+                None if isinstance(control, widgets.Button) else _WIDTH
+            )
         boxes = [widgets.HBox(list(row.values()), layout={"flex_flow": "row wrap"}) for row in rows]
         self.widget = widgets.VBox([*boxes, self.image, self.text])
 
@@ -48,6 +55,8 @@ class View:
         self._acting = True
         try:
             action()
+        except BadInput as error:
+            self.show(None, paragraph(f"That cannot be done: {error}."))
         except Exception as error:
             self.show(None, preformatted(f"{type(error).__name__}: {error}"))
         finally:
@@ -58,7 +67,7 @@ class View:
         chosen = [
             f"{name}: {each.value}"
             for name, each in self.controls.items()
-            if getattr(each, "value", "") != ""
+            if getattr(each, "value", "") != "" and each.layout.display != "none"
         ]
         image = f'<img alt="plot" src="data:image/png;base64,{picture}">' * bool(picture)
         static = {
@@ -70,12 +79,16 @@ class View:
         return {**self.widget._repr_mimebundle_(), **static} if attended else static
 
 
+def paragraph(text: str) -> str:
+    return f'<p class="{NO_MATH}" style="line-height:1.4;margin:0.5em 0">{escape(text)}</p>'
+
+
 def preformatted(text: str) -> str:
     return f'<pre class="{NO_MATH}" style="line-height:1.3">{escape(text)}</pre>'
 
 
-def offer(control: Any, options: Sequence[Any], default: Any) -> None:
-    """Give a control new options. It keeps its value if that is still among them."""
-    value = control.value
-    control.options = list(options)
-    control.value = value if value in options else default
+def offer(control: Any, options: Sequence[Any]) -> None:
+    """Give a control new options. It keeps its value if that is among them, and otherwise takes the first."""
+    if control.options != tuple(options):
+        value, control.options = control.value, tuple(options)
+        control.value = value if value in options else options[0]

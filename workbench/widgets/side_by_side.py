@@ -1,0 +1,45 @@
+"""Two iterations' assembly, ncu figures and source, side by side."""
+
+import difflib
+from html import escape
+
+import pandas as pd
+
+from workbench.reporting import profiles, tables
+from workbench.reporting.display import NO_MATH, as_html
+from workbench.widgets.view import paragraph, preformatted
+
+_CASE = ["platform", "operator", "case"]
+_PROFILE = "bound over_floor compute_pct memory_pct pipe pipe_pct occupancy_pct stalls diagnosis"
+_MOST_COMPARED = 4
+
+
+def sections(sources: pd.DataFrame, rows: pd.DataFrame, pair: list[str]) -> str:
+    """The diff comes from `sources`, since an iteration has a source also where it lacks the chosen case."""
+    before, after = (tables.source(sources[sources.iteration == name]).splitlines() for name in pair)
+    diff = "\n".join(difflib.unified_diff(before, after, pair[0], pair[1], n=2, lineterm=""))
+    ncu = profiles.table(rows)
+    parts = {
+        "Assembly": _tables(profiles.assembly(rows), pair, ["operator", "case", "target"], 24),
+        "ncu": _tables(ncu[~ncu.baseline][["iteration", *_CASE, *_PROFILE.split()]], pair, _CASE, 46),
+        "Source": preformatted(diff or "The source is the same."),
+    }
+    return "".join(
+        f"<details open><summary>{title}</summary>{html}</details>" for title, html in parts.items()
+    )
+
+
+def _tables(figures: pd.DataFrame, pair: list[str], keys: list[str], width_em: int) -> str:
+    """Make a table for each of the first few cases, starting with those that both iterations have."""
+    groups = sorted(figures.groupby(keys, sort=False), key=lambda each: -each[1].iteration.nunique())
+    if not groups:
+        return paragraph("None logged.")
+    parts = []
+    for key, rows in groups[:_MOST_COMPARED]:
+        table = rows.drop_duplicates("iteration").set_index("iteration").drop(columns=keys).reindex(pair).T
+        table = table.rename_axis("figure").reset_index(allow_duplicates=True)
+        title = f'<b class="{NO_MATH}">{escape(", ".join(key))}</b>'
+        parts.append(f'<div style="flex:1 1 {width_em}em;min-width:0">{title}{as_html(table)}</div>')
+    more = paragraph(f"These are {_MOST_COMPARED} of {len(groups)} cases. The filters lead to the others.")
+    html = f'<div style="display:flex;flex-wrap:wrap;gap:1em">{"".join(parts)}</div>'
+    return html + more * (len(groups) > _MOST_COMPARED)
