@@ -30,7 +30,8 @@ class _Command(click.Command):
             rest = super().parse_args(ctx, args)
         except click.NoSuchOption as error:
             if has_script:
-                error.message = f"{error.message.rstrip('.')}. A script's own arguments go after --."
+                hint = "A script's own arguments go after --."
+                raise click.UsageError(f"{error.format_message()} {hint}", ctx) from None
             raise
         words = ctx.params.get("studies") or ()
         count = len(words) - after

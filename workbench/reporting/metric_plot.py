@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import cycle
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -87,7 +87,7 @@ def plot(frame: pd.DataFrame, metric: str, rivals: Mapping[str, pd.DataFrame] | 
         legend[platform + f", {which}" * apart] = line
         for name, own in (rivals or {}).items():
             if len(values := METRICS[metric].of(own).reindex(results.index).dropna()):
-                mark = {"marker": markers[name], "ls": "", "ms": 6}
+                mark: dict[str, Any] = {"marker": markers[name], "ls": "", "ms": 6}
                 axes.plot(values.groupby(x).agg(summed), color=look["color"], **mark)
                 legend[name] = Line2D([], [], color="0.3", **mark)
     for place in faults[across].map(places).unique():

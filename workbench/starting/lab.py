@@ -32,10 +32,10 @@ def launch(options: Sequence[str]) -> None:
     if not find_spec("jupyterlab"):
         raise BadInput(f"JupyterLab is not installed; run: {sys.executable} -m pip install jupyterlab")
     if os.geteuid() == 0 and not _may_run_as_root(options):
-        command = shlex.join(["workbench", "lab", "--allow-root", *options])
+        allowed = shlex.join(["workbench", "lab", "--allow-root", *options])
         raise BadInput(
             "JupyterLab does not start as root unless told to, since its notebooks could change any file. "
-            f"Use an ordinary account, or in a container run: {command}"
+            f"Use an ordinary account, or in a container run: {allowed}"
         )
     if Path("notebooks").resolve() != examples.NOTEBOOKS.resolve():
         examples.add_all(Path("examples"))
