@@ -1,3 +1,5 @@
+# All packages come from PyPI, as torch and Triton do. torch loads the system's C++ library, which can be
+# too old for conda's builds of matplotlib and SciPy.
 name: kernel-workbench
 channels:
   - conda-forge
@@ -5,27 +7,6 @@ channels:
 dependencies:
   - python=3.12
   - pip
-  - charset-normalizer
-  - click
-  - cloudpickle
-  - filelock
-  - gmpy2
-  - ipykernel
-  - ipywidgets
-  - jinja2
-  - jupyterlab
-  - markdown-it-py
-  - matplotlib-base
-  - numpy
-  - nvidia-ml-py
-  - pandas
-  - papermill
-  - pillow
-  - pydantic
-  - pyyaml
-  - scipy
-  - tqdm
   - pip:
-      - torch==2.13.0
-      - triton==3.7.1
+      - -c constraints.txt
       - -e .[dev]
