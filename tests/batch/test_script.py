@@ -132,3 +132,15 @@ def test_progress_names_what_ended_and_breaks_a_silence(tmp_path, monkeypatch):
             file.write(part)
         progress.update()
     assert lines == ["job: slow: timing op, large", "job: slow: 1 problem"]
+
+
+@pytest.mark.gpu
+def test_a_script_is_timed_on_the_gpu_and_held_to_its_gate(tmp_path):
+    (tmp_path / "study.py").write_text(
+        "import torch, workbench as wb\n"
+        "study = wb.Study('mine', torch.neg, [wb.Case('int32', 1 << 20)], device='cpu', gate=100)\n"
+        "study.iterate('right', lambda x: 0 - x)"
+    )
+    outcome = CliRunner().invoke(main, ["run", "study.py", "--device", "all"])
+    assert outcome.exit_code == 1 and "is below the gate of 100x" in outcome.output
+    assert wb.read_logs("logs", "mine").ratio.max() > 0
