@@ -6,10 +6,12 @@ BIN := $(VENV)/bin
 
 install: $(VENV)/.installed
 
+# pip is silent for minutes while it unpacks torch, so dots show that it is working. They end with their shell.
 $(VENV)/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
 	@echo "Installing torch, Triton and JupyterLab into $(VENV). The first time, this takes some minutes."
-	$(BIN)/python -m pip install $(if $(filter demo,$(MAKECMDGOALS)),,--quiet) -c constraints.txt -e '.[dev]'
+	$(PYTHON) -m venv $(VENV)
+	@(while sleep 3 && kill -0 $$$$ 2>/dev/null; do printf .; done) & \
+		$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'; status=$$?; kill $$!; echo; exit $$status
 	touch $@
 
 # The demo works on a copy of the logs, so that it leaves the checkout clean.
