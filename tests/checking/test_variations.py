@@ -195,3 +195,11 @@ def test_a_check_leaves_the_random_numbers_and_survives_a_generator_that_is_gone
         refuse(x)
 
     assert wb.check(crashing, row_sums, example=example).status == "failed"
+
+
+def test_equal_named_sizes_each_find_their_own_axis():
+    def cube(chosen):
+        return wb.Call(torch.empty(chosen["depth"], chosen["height"], chosen["width"]))
+
+    equal = {"depth": 8, "height": 8, "width": 8}
+    assert sizes.named(cube(equal), equal, cube).depths == {"depth": 2, "height": 1, "width": 0}

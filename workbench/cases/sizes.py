@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import combinations, product
+from itertools import combinations, count, product
 
 import torch
 
@@ -37,11 +38,25 @@ class Sizes:
 
 
 def named(call: Call, given: Mapping[str, int], build: Callable[[Mapping[str, int]], Call]) -> Sizes:
+    def at(changes: Mapping[str, int]) -> Call:
+        return build({**given, **changes})
+
+    def depth(name: str) -> int:
+        size, example = given[name], call
+        # Of several equal sizes, each shows its own axis once it differs from the others.
+        if [*given.values()].count(size) > 1:
+            other = next(n for n in count(size + 1) if n not in given.values())
+            with suppress(Exception):  # A case's own function may refuse any size.
+                if _depth(changed := at({name: other}), other) is not None:
+                    size, example = other, changed
+        return 1 if (found := _depth(example, size)) is None else found
+
+    return Sizes(given, {name: depth(name) for name in given}, at)
+
+
+def _depth(call: Call, size: int) -> int | None:
     shapes = sorted((x.shape for x in call.tensors().values()), key=len, reverse=True)
-    depths = {
-        name: next((shape[::-1].index(n) for shape in shapes if n in shape), 1) for name, n in given.items()
-    }
-    return Sizes(given, depths, lambda changes: build({**given, **changes}))
+    return next((shape[::-1].index(size) for shape in shapes if size in shape), None)
 
 
 def inferred(call: Call, accepts: Callable[[Call], bool]) -> Sizes:
@@ -116,8 +131,8 @@ def _groups(axes: Sequence[Axis], changes: Callable[[Sequence[Axis]], bool]) -> 
 
 def _smallest(parts: list[list[Axis]], changes: Callable[[Sequence[Axis]], bool]) -> list[list[Axis]]:
     groups, left = [], set(range(len(parts)))
-    for count in range(1, len(parts) + 1) if len(parts) <= _MOST_PARTS else [len(parts)]:
-        for chosen in combinations(sorted(left), count):
+    for length in range(1, len(parts) + 1) if len(parts) <= _MOST_PARTS else [len(parts)]:
+        for chosen in combinations(sorted(left), length):
             if left.issuperset(chosen) and changes(
                 group := [axis for each in chosen for axis in parts[each]]
             ):
