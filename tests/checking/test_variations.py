@@ -203,3 +203,19 @@ def test_equal_named_sizes_each_find_their_own_axis():
 
     equal = {"depth": 8, "height": 8, "width": 8}
     assert sizes.named(cube(equal), equal, cube).depths == {"depth": 2, "height": 1, "width": 0}
+
+
+@pytest.mark.parametrize(
+    ("made", "from_one_half"),
+    [
+        (torch.triu, torch.triu),
+        (torch.tril, torch.tril),
+        (lambda x: x + x.T, lambda x: x.tril() + x.tril(-1).T),
+    ],
+)
+def test_a_triangular_or_symmetric_matrix_stays_so(made, from_one_half):
+    def check(make):
+        case = wb.Case(build=lambda device, n: make(torch.randn(n, n, device=device)), sizes={"n": 12})
+        return wb.check(lambda x: from_one_half(x).sum(1), row_sums, example=case, device="cpu", budget=20)
+
+    assert check(made) and not check(torch.clone)

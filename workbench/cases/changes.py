@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from workbench.cases.call import Call
-from workbench.cases.structure import distribution, index_bound, is_data, is_index, is_offsets
+from workbench.cases.structure import distribution, index_bound, is_data, is_half_matrix, is_index, is_offsets
 
 INCOMING = "the incoming gradient"
 HARD, FOR_ZEROS = "hard values in", "values in place of the zeros of"
@@ -229,7 +229,7 @@ def _offset(x: Tensor) -> Tensor:
 def _broadcast(x: Tensor) -> Tensor | None:
     return (
         None
-        if is_offsets(x) or (x.dim() == 1 and not x.is_floating_point())
+        if is_offsets(x) or is_half_matrix(x) or (x.dim() == 1 and not x.is_floating_point())
         else x[:1].clone().expand(x.shape)
     )
 

@@ -48,13 +48,22 @@ def patterned_axes(x: torch.Tensor) -> list[int]:
     return found
 
 
+def is_half_matrix(x: torch.Tensor) -> bool:
+    """A kernel may read only one half of a triangular or symmetric matrix."""
+    if not x.is_floating_point() or x.itemsize == 1 or x.dim() < 2 or not 2 < x.shape[-1] == x.shape[-2]:
+        return False
+    x = x.detach()[..., :64, :64]  # A corner is enough to tell.
+    halves = (x.triu(), x.tril(), x.mT)
+    return len(x.unique()) > 2 and any(torch.equal(x, each) for each in halves)
+
+
 def is_data(x: torch.Tensor) -> bool:
     """Say whether a float tensor holds free values, and no mask, table, zeroed buffer or lone setting."""
     if not x.is_floating_point() or x.itemsize == 1 or x.numel() < 2 or x.layout != torch.strided:
         return False
     mask = bool((x == 0).any()) and len(x.detach().flatten()[:4096].unique()) <= 2
     # Floats with NaNs among them may be the bits of something else.
-    return not (mask or x.isnan().any() or patterned_axes(x))
+    return not (mask or x.isnan().any() or patterned_axes(x) or is_half_matrix(x))
 
 
 def distribution(x: torch.Tensor) -> Literal["probabilities", "logarithms"] | None:
