@@ -219,3 +219,9 @@ def test_a_triangular_or_symmetric_matrix_stays_so(made, from_one_half):
         return wb.check(lambda x: from_one_half(x).sum(1), row_sums, example=case, device="cpu", budget=20)
 
     assert check(made) and not check(torch.clone)
+
+
+def test_a_case_can_keep_its_sizes_in_the_interpreter():
+    for shrinks, shown in ((True, "272 elements"), (False, "1024 elements")):
+        case = wb.Case(build=build, sizes={"rows": 1024, "width": 256}, shrinks=shrinks)
+        assert shown in wb.check(row_sums, row_sums, example=case, device="cpu", budget=0).detail

@@ -47,6 +47,7 @@ class Case:
     bytes: how many a call must move, where that is not its inputs and results once each.
     flops: its floating-point operations, for a rate beside the time.
     sizes: whole numbers by name, which are logged, plotted against, shrunk and varied.
+    shrinks: whether it may be made smaller for the interpreter.
     """
 
     dtype: Any = None
@@ -61,6 +62,7 @@ class Case:
     bytes: int | None = None
     flops: int | None = None
     sizes: Mapping[str, int] | None = field(default=None, hash=False)
+    shrinks: bool = True
 
     def __post_init__(self) -> None:
         for name in ("bytes", "flops"):

@@ -101,7 +101,7 @@ class Checker:
             if ("sized", case.name) not in candidate.known:
                 candidate.known["sized", case.name] = (
                     case
-                    if self.device.type == "cuda"
+                    if self.device.type == "cuda" or not case.shrinks
                     else shrunk(
                         case,
                         candidate.operator,
