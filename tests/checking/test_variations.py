@@ -8,6 +8,7 @@ from torch.nn import functional
 
 import workbench as wb
 from workbench.cases import changes, sizes
+from workbench.checking import variations
 from workbench.checking.legality import Legality
 
 
@@ -225,3 +226,16 @@ def test_a_case_can_keep_its_sizes_in_the_interpreter():
     for shrinks, shown in ((True, "272 elements"), (False, "1024 elements")):
         case = wb.Case(build=build, sizes={"rows": 1024, "width": 256}, shrinks=shrinks)
         assert shown in wb.check(row_sums, row_sums, example=case, device="cpu", budget=0).detail
+
+
+def test_no_size_that_is_tried_passes_the_limit_on_elements(monkeypatch):
+    monkeypatch.setattr(variations, "_MOST_ELEMENTS", 3000)
+    seen = []
+
+    def noting(x):
+        seen.append(x.numel())
+        return x.sum(1)
+
+    case = wb.Case(build=build, sizes={"rows": 2, "width": 130})
+    assert wb.check(noting, row_sums, example=case, device="cpu", skip=("values", "layouts"))
+    assert 260 < max(seen) <= 3000

@@ -175,6 +175,8 @@ class Search:
     def _call(self, variation: Variation) -> Call | None:
         """A layout applies to the incoming gradient too, so it comes after that is drawn."""
         call = self._sizes.at(variation.sizes) if variation.sizes else self._example.call
+        if any(x.numel() > variations.most_elements(self._example.call) for x in call.tensors().values()):
+            return None
         late = variation.kind == LAYOUTS
         early = variation.change.apply(call) if variation.change and not late else call
         if early is None or not self._legality.accepts(early):

@@ -109,7 +109,7 @@ def far(
         small, large = (legality.largest(sizes.at({**others, name: n})) for n in (256, 512))
     except Exception:  # A case's own function may refuse any size.
         return
-    most = max(_MOST_ELEMENTS, 2 * max(x.numel() for x in example.tensors().values()))
+    most = most_elements(example)
     for size in (4 * sizes.given[name] + 5, *_FAR[device])[sizes.given[name] < 1 << 14 :]:
         # A tensor that only doubles so far may hide one that grows with the square.
         if (
@@ -118,6 +118,10 @@ def far(
             and large * (size / 512) ** (2 if log2(large / small) > 1.01 else 1) <= most
         ):
             yield Variation(SIZES, {**others, name: size}, about=name)
+
+
+def most_elements(example: Call) -> int:
+    return max([_MOST_ELEMENTS, *(2 * x.numel() for x in example.tensors().values())])
 
 
 def of_changes(call: Call, written: Collection[str], elementwise: bool) -> dict[str, list[Change]]:
