@@ -239,3 +239,10 @@ def test_no_size_that_is_tried_passes_the_limit_on_elements(monkeypatch):
     case = wb.Case(build=build, sizes={"rows": 2, "width": 130})
     assert wb.check(noting, row_sums, example=case, device="cpu", skip=("values", "layouts"))
     assert 260 < max(seen) <= 3000
+
+
+def test_a_size_that_the_reference_takes_only_at_256_is_not_varied():
+    def weighted(x):
+        return x @ torch.ones(256)
+
+    assert wb.check(weighted, weighted, example=EXAMPLE, device="cpu", budget=24, skip=("values", "layouts"))

@@ -114,6 +114,7 @@ def far(
         # A tensor that only doubles so far may hide one that grows with the square.
         if (
             small
+            and large
             and size > sizes.given[name]
             and large * (size / 512) ** (2 if log2(large / small) > 1.01 else 1) <= most
         ):
