@@ -63,5 +63,6 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def _importable(value: Any) -> bool:
-    module = sys.modules.get(value.__module__) if value.__module__ != "__main__" else None
+    by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+    module = None if value.__module__ in by_value else sys.modules.get(value.__module__)
     return module is not None and getattr(module, value.__qualname__, None) is value
