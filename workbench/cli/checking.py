@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,17 @@ Line = tuple[str, str | None, str]
 """A subject with its status and detail, or with no status and what is about to be done."""
 
 
+def _sizes(context: click.Context, option: click.Parameter, words: tuple[str, ...]) -> dict[str, int]:
+    sizes = {}
+    for name, _, size in (word.partition("=") for word in words):
+        if not size.isdecimal():
+            raise click.BadParameter("a size is NAME=N, such as batch_size=4")
+        sizes[name] = int(size)
+    return sizes
+
+
 @click.command()
-@click.argument("location", metavar="FILE.py:FUNCTION")
+@click.argument("location", metavar="FILE.py:FUNCTION|SOLUTION.py")
 @click.option("--op", metavar="NAME", help="A built-in operator, whose exact oracle is the judge.")
 @click.option(
     "--against", metavar="torch.NAME|FILE.py:NAME", help="A reference function, module or Operator."
@@ -25,6 +35,10 @@ Line = tuple[str, str | None, str]
     "--example",
     metavar="FILE.py:NAME",
     help="Arguments, a Case, or a function of the device that builds them.",
+)
+@click.option("--problem", metavar="PROBLEM.py", help="A KernelBench problem, which SOLUTION.py solves.")
+@click.option(
+    "--size", "sizes", multiple=True, callback=_sizes, metavar="NAME=N", help="One of the problem's sizes."
 )
 @click.option("--backward", is_flag=True, help="Judge the gradients too.")
 @click.option(
@@ -36,6 +50,12 @@ Line = tuple[str, str | None, str]
 )
 @click.option(
     "--ulp", type=click.IntRange(min=0), help="The error allowed. By default the contract's, or torch's own."
+)
+@click.option(
+    "--contract",
+    multiple=True,
+    metavar="NAME[=N]",
+    help="What may differ, such as EitherZero or Within=0.01.",
 )
 @click.option("--exhaustive", is_flag=True, help="All 2^32 inputs, where there are that many. Needs a GPU.")
 @click.option("--budget", type=click.IntRange(min=0), help="The most variations of the example.")
@@ -60,8 +80,12 @@ Line = tuple[str, str | None, str]
 def check(location: str, sanitize: bool, timeout: float, **given: Any) -> None:
     """Judge a function, and name the smallest call on which it fails."""
     plot = given["plot"]
-    if (given["op"] is None) == (given["against"] is None):
-        raise click.UsageError("give either --op NAME or --against torch.NAME")
+    if sum(given[each] is not None for each in ("op", "against", "problem")) != 1:
+        raise click.UsageError("give either --op NAME or --against torch.NAME or --problem PROBLEM.py")
+    if given["problem"] is None and given["sizes"]:
+        raise click.UsageError("--size is for a --problem")
+    if given["problem"] is not None and (given["example"] or given["dtypes"] or plot):
+        raise click.UsageError("a --problem has its own inputs, and takes no --example, --dtype or --plot")
     if plot and plot.suffix.lower() != ".png":
         raise click.UsageError(f"--plot writes a PNG file, so {plot} should end in .png")
     if given["example"] and (given["dtypes"] or plot):
@@ -105,25 +129,36 @@ def _check(
     op: str | None,
     against: str | None,
     example: str | None,
+    problem: str | None,
+    sizes: dict[str, int],
     dtypes: tuple[str, ...],
     ulp: int | None,
     device: str,
     plot: Path | None,
     pin: tuple[str, ...],
+    contract: tuple[str, ...],
     **options: Any,
 ) -> Iterator[Line]:
     from workbench.backend.device import resolve
     from workbench.cases.case import Case, parse_dtype
     from workbench.checking.check import check
     from workbench.checking.sweep import default_dtypes
+    from workbench.interop import kernelbench
     from workbench.kernels.elementwise.promotion import dtype_name
     from workbench.records.store import write_atomically
     from workbench.reporting import error_plot
 
     yield location, None, "importing it"
-    (function, operator, given), target = _load(location, op, against, example), resolve(device)
+    target = resolve(device)
     options = {name: each for name, each in options.items() if each is not None}
     options |= {"device": target, "ulps": ulp, "pin": [int(x) if x.isdecimal() else x for x in pin]}
+    options["contract"] = [*map(_contract, contract)] or None
+    if problem is not None:
+        yield location, None, f"checking it against {problem}"
+        verdict = kernelbench.check(location, problem, sizes=sizes, **options)
+        yield location, verdict.status, verdict.detail
+        return
+    function, operator, given = _load(location, op, against, example)
     if example:
         yield location, None, f"checking it on {example} and its variations"
         is_build = callable(given) and not isinstance(given, Case)
@@ -141,6 +176,20 @@ def _check(
     if plot:
         yield location, None, "plotting its errors"
         write_atomically(plot, error_plot.errors(errors).png())
+
+
+def _contract(word: str) -> Any:
+    from workbench.checking import contracts
+
+    name, _, number = word.partition("=")
+    with suppress(ValueError):
+        if name == "Within":
+            return contracts.Within(float(number))
+        if name == "Indices":
+            return contracts.Indices(dim=int(number or -1))
+    if word in (plain := ("EitherZero", "FiniteInputs", "AtomicSum", "Quantised")):
+        return getattr(contracts, word)()
+    raise BadInput(f"a contract is Within=FRACTION, Indices[=DIM], {', '.join(plain)}, not {word!r}")
 
 
 def _load(location: str, op: str | None, against: str | None, example: str | None) -> tuple[Any, Any, Any]:

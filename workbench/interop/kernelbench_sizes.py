@@ -1,0 +1,211 @@
+"""Smaller sizes that a problem's own model accepts, found on the meta device, where nothing is allocated."""
+
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import torch
+
+from workbench.backend.device import memory_of, seeded
+from workbench.backend.modules import state_of
+from workbench.backend.operators import Intercepting
+from workbench.backend.torch_compat import pytree
+from workbench.errors import BadInput
+from workbench.interop.kernelbench_files import File
+
+Numbers = Mapping[str, int]
+Shapes = tuple[torch.Size, ...]
+
+# The interpreter has time for tensors of about 256 by 256.
+_INTERPRETER_ELEMENTS = 1 << 16
+# The judge holds many float64 copies of each tensor, and a variation may double it.
+_BYTES_PER_ELEMENT = 256
+# The meta device does not make all of an operator's tests, so the CPU confirms a trial of up to this size.
+_CONFIRMED = 1 << 21
+# Halving stops here, which also spares windows, strides, paddings and dimensions.
+_LEAST = 8
+# A norm over a group of one or two values hardly depends on them.
+_LEAST_GROUP = 4
+_MOST_PARTNERS = 2
+_DEFINED = ("get_inputs", "get_init_inputs", "Model")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The shapes that a problem made at some sizes, as far as it got before any `error`.
+
+    arguments: those of its model's constructor, as text.
+    """
+
+    inputs: Shapes
+    state: Shapes
+    computed: Shapes
+    arguments: str
+    error: str
+
+    @property
+    def shapes(self) -> Shapes:
+        return self.inputs + self.state + self.computed
+
+    @property
+    def largest(self) -> int:
+        return max((each.numel() for each in self.shapes), default=0)
+
+    @property
+    def stored(self) -> int:
+        return sum(each.numel() for each in self.inputs + self.state)
+
+    @property
+    def lone_axes(self) -> int:
+        return sum(each.count(1) for each in self.shapes)
+
+    def excess(self, limit: int) -> int:
+        return sum(max(each.numel() - limit, 0) for each in self.shapes)
+
+
+class Shrinker:
+    """It halves the largest size that helps, with those that are tied to it, until every tensor is small.
+
+    given: the sizes to start from, in place of the file's.
+    kept: the names of those that must stay.
+    """
+
+    def __init__(self, file: File, given: Numbers, kept: Collection[str]) -> None:
+        self._file, self._start, self._trials = file, {**file.numbers, **given}, dict[Any, Trial]()
+        self._first = self._trial(self._start)
+        # A model that reads its values fails on the meta device at any size, and then only the CPU can tell.
+        if self._first.error and "meta" not in self._first.error.lower():
+            raise self._refusal(given, self._first)
+        # Doubling keeps a number a multiple of whatever it must be.
+        doubled = {
+            name: self._trial({**self._start, name: 2 * n}) for name, n in self._start.items() if n > 0
+        }
+        self.sizes = [name for name, each in doubled.items() if each.stored > self._first.stored]
+        self.of_inputs = [
+            name
+            for name in self.sizes
+            if doubled[name].arguments == self._first.arguments
+            and doubled[name].state in ((), self._first.state)
+        ]
+        """The sizes that can change while the model stays as it was built."""
+        self._free = [name for name in doubled if name not in kept]
+        self._batches = [
+            name
+            for name in self.of_inputs
+            for old, new in zip(self._first.inputs, doubled[name].inputs, strict=False)
+            if len(old) > 2 and old[0] != new[0] and name not in kept
+        ]
+        self._tied = [
+            name
+            for name in doubled
+            if self._start[name] > 1
+            and self._trial({**self._start, name: self._start[name] + 1}).error != self._first.error
+        ]
+
+    def fitted(self, device: torch.device) -> dict[str, int]:
+        """Return all the numbers, as small as the interpreter or the GPU's memory needs them."""
+        room = memory_of(device) // _BYTES_PER_ELEMENT
+        limit, now = _INTERPRETER_ELEMENTS if device.type == "cpu" else room, self._start
+        while self._trial(now).largest > limit:
+            better = (each for each in self._steps(now, device) if self._is_better(each, now, limit))
+            if (found := next(better, None)) is None:
+                break
+            now = found
+        if (largest := self._trial(now).largest) > room:
+            raise BadInput(
+                f"{self._file.path} makes a tensor of {largest:,} elements, and {device} has memory to "
+                f"judge {room:,}; give smaller sizes with --size NAME=N, and pin fewer"
+            )
+        if largest <= _CONFIRMED and (real := self._trial(now, "cpu")).error:
+            raise self._refusal({name: now[name] for name in self.sizes}, real)
+        return now
+
+    def twins(self, sizes: Numbers) -> dict[str, str]:
+        """Map each size of the inputs that cannot change alone to the first such size that it equals."""
+        tied = [name for name in self.of_inputs if name in self._tied]
+        leaders = {sizes[name]: name for name in reversed(tied)}
+        return {name: leaders[sizes[name]] for name in tied if leaders[sizes[name]] != name}
+
+    def _refusal(self, sizes: Numbers, trial: Trial) -> BadInput:
+        told = ", ".join(f"{name}={n}" for name, n in sizes.items())
+        return BadInput(f"{self._file.path} does not run at {told or 'its own sizes'}: {trial.error}")
+
+    def _steps(self, now: Numbers, device: torch.device) -> Iterator[dict[str, int]]:
+        """A batch goes first. Equal sizes go together if they can, since a solution may rely on a square."""
+        for name in (each for each in self._batches if now[each] > 2):
+            yield {**now, name: 2 if device.type == "cpu" else _halved(now[name])}
+        large = [name for name in self._free if name in self.sizes and now[name] >= 2 * _LEAST]
+        for name in sorted(large, key=lambda each: -now[each]):
+            equal = [each for each in large if now[each] == now[name]]
+            tied = [x for x in self._tied if name in self._tied and x in self._free and now[x] > 3]
+            for count in range(_MOST_PARTNERS + 1):
+                for partners in combinations(tied, count):
+                    for group in (equal, [name]):
+                        yield {**now, **{each: _halved(now[each]) for each in (*group, *partners)}}
+
+    def _is_better(self, sizes: Numbers, now: Numbers, limit: int) -> bool:
+        if self._starves_a_group(sizes):
+            return False
+        trial = self._trial(sizes)
+        if trial.error != self._first.error:
+            return False
+        # A softmax or a norm along an axis of one element is a constant.
+        if trial.excess(limit) >= self._trial(now).excess(limit) or trial.lone_axes > self._first.lone_axes:
+            return False
+        return trial.largest > _CONFIRMED or not self._trial(sizes, "cpu").error
+
+    def _starves_a_group(self, sizes: Numbers) -> bool:
+        """A tied number that is no size, and divides one, counts the groups into which that is split."""
+        return any(
+            sizes[size] < sizes[count] * min(self._start[size] // self._start[count], _LEAST_GROUP)
+            for size in self._tied
+            for count in self._tied
+            if size in self.sizes and count not in self.sizes and self._start[size] % self._start[count] == 0
+        )
+
+    def _trial(self, sizes: Numbers, device: str = "meta") -> Trial:
+        if (key := (device, *sizes.values())) not in self._trials:
+            with warnings.catch_warnings(action="ignore"), seeded(torch.device("cpu"), 0), torch.no_grad():
+                self._trials[key] = _tried(self._file, sizes, torch.device(device))
+        return self._trials[key]
+
+
+def _halved(n: int) -> int:
+    """A large size keeps its remainder by 16, and so its alignment."""
+    return n // 2 if n < 64 or n % 32 == 0 else n // 32 * 16 + n % 16
+
+
+def _tried(file: File, sizes: Numbers, device: torch.device) -> Trial:
+    made: list[torch.Size] = []
+
+    def note(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = op(*args, **kwargs | ({"device": device} if "device" in kwargs else {}))
+        made.extend(_shapes(result))
+        return result
+
+    inputs: Shapes = ()
+    state: Shapes = ()
+    arguments = error = ""
+    try:
+        with device, Intercepting(note):
+            module = file.run(sizes)
+            get_inputs, get_init_inputs, kind = (file.function(module, each) for each in _DEFINED)
+            given = get_inputs()
+            inputs = _shapes(given)
+            arguments = repr(settings := get_init_inputs())
+            model = kind(*settings)
+            state = _shapes(state_of(model))
+            model(*given)
+    except BadInput as raised:
+        if all(n == file.numbers[name] for name, n in sizes.items()):
+            raise
+        error = str(raised)
+    except Exception as raised:
+        error = f"{type(raised).__name__}: {str(raised).partition(chr(10))[0]}"
+    return Trial(inputs, state, tuple(made), arguments, error)
+
+
+def _shapes(value: Any) -> Shapes:
+    return tuple(x.shape for x in pytree.tree_leaves(value) if isinstance(x, torch.Tensor))
