@@ -20,7 +20,6 @@ OPERATORS = {
     **dict.fromkeys(("log", "log2", "log10", "exp", "exp2", "reciprocal", "lgamma"), (1, 2)),
     "rad2deg": (1, 1),
     "copysign": (2, 3),
-    "nextafter": (2, 3),
     "div": (2, 2),
 }
 

@@ -86,7 +86,12 @@ def test_gradients_at_special_values_are_torchs(name, dtype, device):
     special = torch.tensor([0.0, -0.0, 1, -2, torch.inf, -torch.inf, torch.nan], dtype=dtype, device=device)
     grid = torch.cartesian_prod(special, special).t()[: 1 if name in UNARY else 2]
     inputs = [each.clone().requires_grad_() for each in grid]
-    ours, theirs = (torch.autograd.grad(getattr(each, name)(*inputs).sum(), inputs) for each in (ops, torch))
+    # torch 2.11 has no derivative of nextafter.
+    reference = (lambda a, b: torch.where(a != b, a, 0)) if name == "nextafter" else getattr(torch, name)
+    ours, theirs = (
+        torch.autograd.grad(each(*inputs).sum(), inputs, materialize_grads=True)
+        for each in (getattr(ops, name), reference)
+    )
     torch.testing.assert_close(ours, theirs, equal_nan=True)
 
 
