@@ -1,4 +1,4 @@
-"""Prints the table of docs/accuracy.md, or the named operators' rows. It needs a GPU."""
+"""Prints the worst errors of every operator, or of those named, beside torch's. It needs a GPU."""
 
 import sys
 from typing import Any

@@ -1,4 +1,4 @@
-"""Prints digamma's table in docs/accuracy.md: its error beside torch's, by range. It needs no GPU."""
+"""Prints digamma's error beside torch's, by range. It needs no GPU."""
 
 import torch
 

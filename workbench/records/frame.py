@@ -28,6 +28,13 @@ _COLUMNS += ["tolerance"]
 def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
     """Return one row for each iteration, platform, operator and case, in the study's order.
 
+    operator: it names the pass too, so that each is summed apart. `base_operator` does not.
+    rivals: by name, each one's status, reason, over, time_us and peak_mb.
+    best_rival, over_rival: the fastest of torch.compile and the rivals that passed, and its time over ours.
+    peak_mb, torch_peak_mb, compiled_peak_mb: the most memory that a call took, in millions of bytes.
+    tflops, tensor_share: the case's flops over our time, and that as a share of the measured ceiling.
+
+    A kernel that is wrong on one case has no such figure on any.
     A record that cannot be read is named in a warning, and the rest still load.
     """
     frame, problems = read_noting_problems(logs, study)

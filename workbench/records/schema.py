@@ -1,4 +1,4 @@
-"""What a Record and a manifest hold in format 1, which docs/records.md describes."""
+"""What a Record and a manifest hold in format 1."""
 
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -28,6 +28,8 @@ class Model(BaseModel):
 
 
 class CaseData(Model):
+    """`sizes` are the named ones that ran, and `check_only` marks a row of hard inputs."""
+
     name: str
     group: str = ""
     out: bool = False
@@ -42,6 +44,12 @@ class CaseData(Model):
 
 
 class Environment(Model):
+    """Where a result was made. What is unknown is null.
+
+    commit: that of the repository that holds the kernel, or else the notebook or script.
+    uncommitted_changes: an untracked file of the user's counts as one.
+    """
+
     device: str | None = None
     driver: str | None = None
     python: str | None = None
@@ -57,6 +65,12 @@ class Environment(Model):
 
 
 class Errors(Model):
+    """One contender's errors on so many `inputs`.
+
+    special: those that are no number of ULPs. `worst_ulp` is among the rest.
+    misrounded_bits: the inputs themselves, for a whole sweep with up to 32 errors.
+    """
+
     inputs: int
     misrounded: int
     special: int
@@ -108,11 +122,15 @@ class Clocks(Model):
 
 
 class Assembly(Model):
+    """The summaries of up to four kernels."""
+
     target: str
     kernels: list[dict[str, Any]]
 
 
 class Profile(Model):
+    """The roofline's `ceilings`, and ncu's figures for each launch of the two contenders."""
+
     date: str | None = None
     commit: str | None = None
     ceilings: dict[str, float]
@@ -121,7 +139,11 @@ class Profile(Model):
 
 
 class Tuning(Model):
-    """`settings` is empty unless the `fastest` were shown to beat the function's own."""
+    """A search. `settings` is empty unless the `fastest` were shown to beat the function's own.
+
+    gain, interval, time_us: the fastest against the function as it came, on fresh samples.
+    trials: for each configuration its values, its status, and its microseconds or a reason.
+    """
 
     settings: Settings = {}
     fastest: Settings | None = None
@@ -142,7 +164,29 @@ def contender(rival: str) -> str:
 
 
 class Result(Model):
-    """All that is known of one operator on one case, in one pass. The dicts of figures are by contender."""
+    """All that is known of one operator on one case, in one pass.
+
+    The dicts of figures are by contender: candidate, baseline, floor, compiled, and "rival NAME".
+    timed_pass: forward, backward, or forward and backward. A case's passes share a status and a reason. Only
+        the forward pass has the case's bytes and flops, `variations`, `refused` and `reproduction`.
+    origin: measured, imported as the user's own, or published with a `credit`.
+    source_hash, winners: what was run. The result is stale if they differ from the manifest's.
+    setup_hash: covers the reference, the contract and the case's build, and decides on reuse. A backward pass
+        is stale if it differs from its forward pass's.
+    ran: a hash of the kernels, launch settings, torch calls and inputs. Timings are reused while it holds.
+    contract: the terms in force, where a function stands by the hash of its source. `looser` says that the
+        iteration declared its own.
+    status: passed, wrong, failed or not run.
+    interrupted: the run ended here if it failed, and before this if it is not run.
+    accuracy: that of the gradients in a backward pass. `tolerance` says in words what it was held to.
+    variations: how many of each kind were judged. The kernel turned down those in `refused`.
+    calls_reference: on an operator's first passing case, if it made the reference's own torch calls.
+    peak_bytes: the most that a call took from torch's allocator, beyond what was in use.
+    tensor_flops: the tensor cores' measured FLOP/s, for the dtype of the first float argument.
+    ratio, interval, verdict: against the baseline. `compiled` has the same against torch.compile.
+    samples_us: a list for each round, to four digits.
+    settings: those of a tuned iteration. The first case of each dtype has the `tuning`.
+    """
 
     case: CaseData
     operator: str
@@ -207,6 +251,8 @@ class Result(Model):
 
 
 class Record(Model):
+    """`sources` has the text for each hash that its results use."""
+
     format: int
     study: str
     iteration: str
@@ -216,7 +262,12 @@ class Record(Model):
 
 
 class Iteration(Model):
-    """`winners` is by operator, platform, dtype and kernel, and `files` by operator and path."""
+    """The hashes are the current ones, by operator.
+
+    winners: the stored winners in use, by operator, platform, dtype and kernel.
+    files: digests of the user's files, by operator and path from the repository's root.
+    user_hashes: of the user's part of the source alone, so that an upgrade leaves its logs current.
+    """
 
     name: str
     note: str

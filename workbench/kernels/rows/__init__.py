@@ -1,4 +1,16 @@
-"""What row-wise operators share: tiles of rows at any stride and width, their launch, and registration."""
+"""What row-wise operators share. Each has a kernel and a launcher for each pass.
+
+tilings: a tile's shape, by rule from the width. `fitted` suits any kernel, `whole` one that keeps a row in
+    registers, and `persistent` a loop that also sums down the columns.
+launching: `Grid`, which passes a kernel its matrices first and `count, width, shares, T` last.
+tile: `at`, `load`, `reduce`, `dot` and `store` inside the kernel, in the widest vectors that strides allow.
+columns: `column_sums`, which adds the programs' partial sums in a fixed order.
+registration: `operator` and `differentiable`, for autograd, torch.compile and export.
+
+A row that is too wide for one tile is split. The kernel is then launched once for each of its reductions, to
+gather the tiles' shares, and once more to store. So take a row's sum or maximum with `dot` or `reduce`, never
+with `tl.sum`. A kernel that reads a long row only once sets `walks`, and loops along it itself.
+"""
 
 from workbench.kernels.rows.columns import column_sums
 from workbench.kernels.rows.launching import Grid, dense, follow, has_work, kernel, real
