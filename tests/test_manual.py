@@ -73,7 +73,7 @@ def test_the_examples_run(page, folder):
             paste(code, scope)
         elif name:
             Path(name.strip()).write_text(code)
-            assert language != "yaml" or len(plan.jobs([name.strip()], [], None)) == 3
+            assert language != "yaml" or len(plan.jobs([name.strip()], [], None, False, None)) == 3
         elif language == "python":
             execute(code, scope)
         elif language == "sh":
