@@ -1,6 +1,6 @@
 import pytest
 
-from workbench.batch import plan
+from workbench.batch import notebooks, plan
 from workbench.errors import BadInput
 
 
@@ -75,3 +75,12 @@ BOMB = "a: &a0 [x, x]\n" + "".join(f"a{i}: &a{i + 1} [*a{i}, *a{i}]\n" for i in 
 def test_a_bad_plan_is_refused_with_its_cause(text, message, tmp_path):
     with pytest.raises(BadInput, match=f"plan.yaml.*{message}"):
         jobs(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "text", ['{"nbformat": 4.0, "nbformat_minor": 5, "cells": [], "metadata": {}}', "[]"]
+)
+def test_a_damaged_notebook_is_bad_input(text, tmp_path):
+    (path := tmp_path / "mine.ipynb").write_text(text)
+    with pytest.raises(BadInput, match=r"mine\.ipynb is not a readable notebook: ."):
+        notebooks.defaults(path)

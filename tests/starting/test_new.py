@@ -101,7 +101,8 @@ def test_a_notebook_with_backward_names_its_sizes_and_passes(function, sizes, sh
 
 
 def test_from_new_to_the_report_in_a_users_folder(tmp_path):
-    for command in ("new hypot --against torch.hypot", "run hypot --device cpu", "report hypot lcm"):
+    assert new("hypot", "--against", "torch.hypot", "--dtype", "float32").exit_code == 0
+    for command in ("run hypot --device cpu", "report hypot lcm"):
         finished = python("-m", "workbench", *command.split(), cwd=tmp_path / "work")
         assert finished.returncode == 0, finished.stdout + finished.stderr
     text = (tmp_path / "work/logs/review.md").read_text()

@@ -56,11 +56,13 @@ def is_watched() -> bool:
     )
 
 
+def takes_functional_gradient() -> bool:
+    return any(each.key().name == "Grad" for each in _transforms() or ())
+
+
 def is_differentiating() -> bool:
     """Whether forward mode or a torch.func gradient is at work, which a registered operator cannot serve."""
-    return _FORWARD_AD.get("_current_level", 0) >= 0 or any(
-        each.key().name == "Grad" for each in _transforms() or ()
-    )
+    return _FORWARD_AD.get("_current_level", 0) >= 0 or takes_functional_gradient()
 
 
 def is_fake(tensor: torch.Tensor) -> bool:

@@ -199,3 +199,19 @@ def test_torchs_keywords(device):
     for wrong in (lambda: ops.div(a, input=b), lambda: ops.exp(a, other=b)):
         with pytest.raises(TypeError, match=r"multiple values|unexpected keyword"):
             wrong()
+
+
+@pytest.mark.parametrize("needed", [(1,), (0, 3), (0, 1, 3)])
+def test_any_set_of_gradients_is_registered_before_its_first_use(needed):
+    @wb.elementwise(outputs=4)
+    def weights(grad, a, b, c, d):
+        return grad, 2 * grad, 3 * grad, 4 * grad
+
+    @wb.elementwise(backward=weights)
+    def weighted(a, b, c, d):
+        return a + 2 * b + 3 * c + 4 * d
+
+    registered = set(torch._C._dispatch_get_all_op_names())
+    inputs = [torch.ones(1, requires_grad=position in needed) for position in range(4)]
+    assert {*launched(weighted(*inputs).backward)} <= registered
+    assert [x.grad and x.grad.item() for x in inputs] == [i + 1 if i in needed else None for i in range(4)]

@@ -82,6 +82,8 @@ def test_derivatives_that_it_lacks_raise():
     (x, weight, target), _ = batch("cpu")
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
         ops.rms_norm(forward_ad.make_dual(x, x))
+    with pytest.raises(NotImplementedError, match=r"rms_norm does not support torch\.func\.grad"):
+        torch.func.grad(ours)(x, weight, target)
     [gradient] = torch.autograd.grad(ours(x.requires_grad_(), weight, target), x, create_graph=True)
     with pytest.raises(NotImplementedError, match="no second derivative"):
         gradient.sum().backward()

@@ -39,11 +39,11 @@ def gradients(
     if definition.has_fused_backward:
         incoming = [given.get(place, 0.0) for place in definition.float_outputs]
         shared = definition.constants(constants) if definition.shared_constants else {}
-        results = backward.only(wanted)(
-            *incoming, *inputs, **{name: shared[name] for name in definition.shared_constants}
-        )
-        for position, result in zip(wanted, results if len(wanted) > 1 else (results,), strict=True):
-            found[position] = result
+        fused = backward.only(wanted)
+        results = fused(*incoming, *inputs, **{name: shared[name] for name in definition.shared_constants})
+        stored = fused.definition.stored
+        for position, result in zip(stored, results if len(stored) > 1 else (results,), strict=True):
+            found[position] = result if needed[position] else None
         return found
     every = [
         given[place] if place in given else torch.zeros_like(next(iter(given.values())), dtype=dtype)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, update_wrapper
+from itertools import combinations
 from numbers import Integral, Real
 from typing import Any
 
@@ -27,6 +28,8 @@ from workbench.kernels.elementwise.program import Programs
 from workbench.kernels.elementwise.settings import Launch, launch_table
 
 _MOST_PLANS = 4096
+# A backward pass of which more gradients than this are needed computes them all.
+_MOST_KEPT = 2
 
 
 class Elementwise(Configured):
@@ -42,7 +45,9 @@ class Elementwise(Configured):
         self._repeats: repeats.Repeats = {}
         self._programs: dict[torch.device, Programs] = {}
         self._tables: dict[tuple[torch.dtype, torch.device], list[Tensor]] = {}
-        self._partial = {definition.stored: self}
+        self._partial: dict[tuple[int, ...], Elementwise] = {}
+        if isinstance(definition.backward, Elementwise):
+            definition.backward._split()
         self._widened = (
             Elementwise(replace(definition, autocast=False, widened=True, tuned=False))
             if definition.autocast
@@ -98,10 +103,14 @@ class Elementwise(Configured):
         return self._run(operands, constants, False, repeatable=not constants)
 
     def only(self, outputs: tuple[int, ...]) -> "Elementwise":
-        """The function that computes and stores just these of the outputs."""
-        if outputs not in self._partial:
-            self._partial[outputs] = Elementwise(replace(self.definition, kept=outputs, tuned=False))
-        return self._partial[outputs]
+        """The form of a backward pass that stores just these outputs, or else the whole function."""
+        return self._partial.get(outputs, self)
+
+    def _split(self) -> None:
+        """Register the partial forms now, since a graph from torch.compile's cache calls them by name."""
+        for count in range(1, min(self._outputs, _MOST_KEPT + 1)):
+            for kept in set(combinations(range(self._outputs), count)) - set(self._partial):
+                self._partial[kept] = Elementwise(replace(self.definition, kept=kept, tuned=False))
 
     @property
     def input_count(self) -> int:
@@ -138,7 +147,7 @@ class Elementwise(Configured):
             kept.clear()
         vars(self.definition).pop("source_hash", None)
         for variant in (*self._partial.values(), self._widened):
-            if variant and variant is not self:
+            if variant:
                 variant.forget_plans()
 
     def _run(

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.nn import Parameter
 
-from workbench.backend.torch_compat import has_storage, is_watched
+from workbench.backend.torch_compat import has_storage, is_watched, takes_functional_gradient
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _LIBRARY = torch.library.Library("workbench", "FRAGMENT")
@@ -94,6 +94,10 @@ def differentiable(
         traced = _is_traced(arguments)
         if traced and not is_compiling() and any(map(_has_tangent, arguments)):
             raise NotImplementedError(f"{forward.__name__} does not support forward-mode differentiation")
+        if traced and not is_compiling() and takes_functional_gradient() and _needs_gradient(arguments):
+            raise NotImplementedError(
+                f"{forward.__name__} does not support torch.func.grad; use torch.autograd"
+            )
         eager = not traced and _needs_gradient(arguments)
         return _as_tuple((Eager.apply if eager else forward)(*arguments))[0]
 
