@@ -105,7 +105,12 @@ def _as_counted(
     if got.is_floating_point() and tolerance.ulps >= 0 and got.numel():
         step = torch.finfo(got.dtype).eps * output.right.double().abs().nan_to_num(0, 0, 0).max()
         scaled = ((got.double() - output.right.double()).abs() / step).nan_to_num(0, 0, 0).ceil()
-    return torch.where(failing | (errors <= tolerance.ulps), errors, scaled)
+    counted = torch.where(failing | (errors <= tolerance.ulps), errors, scaled)
+    if tolerance.absolute and got.is_floating_point() and not output.elementwise and failing.any():
+        # A wrong sum may have either sign, which must not read as a fault with zeros or NaNs.
+        crossed = failing & got.isfinite() & output.right.isfinite() & (got.sign() != output.right.sign())
+        counted[crossed] = sum(exact.bits(x[crossed].abs()).double() for x in (got, output.right))
+    return counted
 
 
 def magnitude(inputs: Any) -> torch.Tensor:
@@ -150,8 +155,8 @@ def _example(
     pair = picked((got, output.right), errors.shape, positions)
     gaps = pair[0] - pair[1] if got.is_complex() else pair[0].double() - pair[1].double()
     worst = positions[gaps.abs().nan_to_num(math.inf, math.inf).argmax()]
-    sentence = f"in {output.name}, {_COUNTS} elements exceed {tolerance}, from {tolerance.source}. "
-    sentence += f"The worst is {place(worst)}: {at(worst)}"
+    sentence = f"in {output.name}, {_COUNTS} elements exceed the tolerance of {tolerance}. "
+    sentence += f"The worst is {place(worst)}: {at(worst)}. The tolerance was set from {tolerance.source}"
     return Example(math.inf, sentence, advice)
 
 

@@ -91,8 +91,11 @@ def verdict_on(candidate: Stats, reference: Stats, expected: Expected) -> Verdic
         return replace(whole, inputs=chosen[0].inputs, errors=chosen[0].errors) if chosen else whole
 
     def held_to(gradients: bool) -> str:
-        chosen = (x for x in expected.outputs if (x.role == "gradient") == gradients)
-        return "; ".join(dict.fromkeys(str(x.tolerance) for x in chosen))
+        names = defaultdict(list)
+        for x in expected.outputs:
+            if (x.role == "gradient") == gradients:
+                names[str(x.tolerance)].append(x.name)
+        return "; ".join(f"{', '.join(x)}: " * (len(names) > 1) + limit for limit, x in names.items())
 
     forward, backward = ((total(candidate, each), total(reference, each)) for each in (False, True))
     verdict = Verdict(

@@ -33,7 +33,7 @@ _SAMPLED = 1 << 16
 
 SOURCE = "the reference's error against float64"
 _WITHOUT_FLOAT64 = "the dtype alone, since the reference does not run in float64"
-_ROUNDING = "the effect of rounding on the reference"
+_ROUNDING = "how far rounding can move the reference's result"
 
 
 def held_to_float64(
