@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from workbench.cases.case import reduced
+from workbench.catalog import OPERATORS
+from workbench.study import arguments
 
 
 @pytest.mark.parametrize(
@@ -94,3 +96,19 @@ def test_a_bad_table_names_the_line_and_the_cause(text, message, tmp_path):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
         wb.read_cases(tmp_path / "t.csv")
+
+
+def test_a_table_may_abbreviate_dtypes(tmp_path):
+    short = {"fp16": "float16", "BF16": "bfloat16", "f32": "float32", "double": "float64", "u8": "uint8"}
+    (tmp_path / "c.csv").write_text("op,dtype,shape\n" + "".join(f"exp,{each},4\n" for each in short))
+    assert [each.name.split()[0] for each in wb.read_cases(tmp_path / "c.csv")] == [*short.values()]
+
+
+def test_only_a_misspelt_operator_is_warned_of(recwarn):
+    every = [wb.Case("float32", 4, operator=name) for name in (*OPERATORS, "expm1", "my_norm", "Exp")]
+    for name in OPERATORS.keys() - {"exp"}:
+        arguments.cases({name: wb.Operator(name, torch.exp)}, every)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="leaves out 1 case for 'epx'; did you mean 'exp'"):
+        arguments.cases({"exp": OPERATORS["exp"]}, [*every[-3:], wb.Case("float32", 4, operator="epx")])
+    assert [x for x in OPERATORS if arguments._misspelt(x, [x + "s"])] == []

@@ -160,3 +160,9 @@ def test_importing_again_moves_a_copy_and_keeps_other_figures(first, content, se
     outcome = imported(tmp_path, content, *second)
     assert wb.read_logs(tmp_path / "logs", "theirs").origin.value_counts().to_dict() == origins
     assert ("no longer logged" in outcome.output) == (sum(origins.values()) == 3)
+
+
+@pytest.mark.parametrize("column", ["candidate_us", "Candidate (µs)", "candidate_ns", "candidate_s"])
+def test_a_column_in_another_unit_is_not_just_to_be_renamed(column, tmp_path):
+    done = imported(tmp_path, CLEAN.replace("candidate_ms", column))
+    assert done.exit_code == 2 and "milliseconds, so convert" in done.output and "mean" not in done.output

@@ -8,6 +8,9 @@ from workbench.records.csv_rows import parse_shape, read_table
 
 _COLUMNS = ("op", "case", "dtype", "shape", "layout", "out", "values")
 _UNITS = {"shape": "elements?"}
+_KINDS = {"fp": "float", "f": "float", "bf": "bfloat", "i": "int", "u": "uint"}
+_DTYPES = {f"{short}{bits}": f"{kind}{bits}" for short, kind in _KINDS.items() for bits in (8, 16, 32, 64)}
+_DTYPES |= {"half": "float16", "float": "float32", "double": "float64"}
 _YES_OR_NO = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False, "": False}
 
 
@@ -22,7 +25,7 @@ def read_cases(path: str | Path) -> list[Case]:
             if row["out"].lower() not in _YES_OR_NO:
                 raise BadInput(f"out must be yes or no, not {row['out']!r}")
             case = Case(
-                dtype=row["dtype"].lower(),
+                dtype=_DTYPES.get(row["dtype"].lower(), row["dtype"].lower()),
                 shape=parse_shape(row["shape"]),
                 layout=row["layout"].lower() or "contiguous",
                 values=row["values"].lower(),

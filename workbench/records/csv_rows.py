@@ -132,8 +132,14 @@ def _check_header(header: Sequence[str], known: Sequence[str]) -> None:
             raise BadInput(f"the column {name!r} appears twice")
         # Other columns are the user's own, but a misspelt one would silently fall back to its default.
         meant = get_close_matches(name, [each for each in known if each not in header], 1, 0.8)
-        if name not in known and meant:
-            raise BadInput(f"unknown column {name!r}; did you mean {meant[0]!r}?")
+        if name in known or not meant:
+            continue
+        if meant[0].endswith("_ms") and not name.endswith("_ms"):
+            raise BadInput(
+                f"unknown column {name!r}; times must be in milliseconds, so convert any in another unit, "
+                f"and then name the column {meant[0]!r}"
+            )
+        raise BadInput(f"unknown column {name!r}; did you mean {meant[0]!r}?")
 
 
 def _holds_rows(cells: Sequence[str], delimiter: str, columns: int) -> bool:

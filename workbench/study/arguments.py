@@ -1,7 +1,11 @@
 """Sorting a study's references, cases and functions by operator, and naming what is amiss with them."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+
+import torch
 
 from workbench.backend.refresh import require_launcher
 from workbench.cases.call import Function
@@ -9,8 +13,11 @@ from workbench.cases.case import Case
 from workbench.checking.operator import Operator, as_operator
 from workbench.errors import BadInput
 from workbench.records.csv_rows import loosely
+from workbench.reporting.markdown import counted
 
 Functions = Function | Mapping[str, Function]
+# torch lacks these built-in operators. The catalog lies above this layer, so a test holds the list to it.
+_ONLY_OURS = ("exp10", "remquo", "trunc_div", "floor_div", "fast_div", "fast_reciprocal")
 
 
 def operators(study: str, reference: Function | Operator | Sequence[Operator]) -> dict[str, Operator]:
@@ -52,8 +59,14 @@ def cases(known: Mapping[str, Operator], given: Iterable[Case]) -> dict[str, lis
     if not all(isinstance(case, Case) for case in given):
         raise TypeError("cases must be a list of workbench.Case")
     by_name = {name: [x for x in given if loosely(x.operator) in ("", loosely(name))] for name in known}
+    others = Counter(x.operator for x in given if loosely(x.operator) not in ("", *map(loosely, known)))
     if not any(by_name.values()):
-        raise BadInput(f"there is no case for {', '.join(known)}")
+        theirs = f"; the cases are for {', '.join(others)}" * bool(others)
+        raise BadInput(f"there is no case for {', '.join(known)}{theirs}")
+    for other, count in others.items():
+        if meant := _misspelt(loosely(other), known):
+            left_out = f"{counted(count, 'case')} for {other!r}"
+            warnings.warn(f"this study leaves out {left_out}; did you mean {meant!r}?", stacklevel=3)
     for name, chosen in by_name.items():
         for case in chosen:
             known[name].require(case.dtype, f"case {case.name!r}: ")
@@ -61,3 +74,11 @@ def cases(known: Mapping[str, Operator], given: Iterable[Case]) -> dict[str, lis
             if count > 1:
                 raise BadInput(f"{count} cases are named {label!r}; results are kept by name, so rename one")
     return by_name
+
+
+def _misspelt(name: str, known: Iterable[str]) -> str | None:
+    """A study often takes a few operators of a large table, so a real operator's name is no slip."""
+    if name in _ONLY_OURS or any(hasattr(x, name) for x in (torch, torch.special, torch.nn.functional)):
+        return None
+    spellings = {loosely(each): each for each in known}
+    return next((spellings[each] for each in get_close_matches(name, spellings, 1)), None)
