@@ -2,18 +2,21 @@
 
 import itertools
 import math
+import re
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
+from matplotlib.text import Text
 
 import workbench as wb
 from tests.support import GPU, result
 from workbench.cli import main
 from workbench.records import journal
 from workbench.records.store import Store
-from workbench.reporting import overview, plots, report
+from workbench.reporting import accuracy, numbering, overview, plots, report, tables
 
 UNTIMED = {"ratio": None, "interval": None, "time_us": {}, "verdict": ""}
 
@@ -54,7 +57,11 @@ def errors(ours, torchs):
         ([[result(), result("d", status="not run", **UNTIMED)]], ["**Passed, with gaps.**"]),
         ([[result()], []], ["**Passed, with gaps.**", "has no results:** i1"]),
         ([[result(source_hash="old")]], ["**Not checked.**", "1 stale"]),
-        ([[result(origin="imported")]], ["**Not checked.**", "imported timings, not checked"]),
+        (
+            [[result(origin="imported")]],
+            ["**Not checked.**", "has only imported timings (1)", "| Imported |"],
+        ),
+        ([[result(), result("d", origin="imported")]], ["gaps.**", ": 1 passed", "1 imported."]),
         ([[result(status="wrong", **UNTIMED)], [result()]], ["**Passed.**", "wrong or failed: i0."]),
     ],
 )
@@ -182,3 +189,99 @@ def test_the_html_sorts_and_filters_offline(tmp_path):
             assert shown() == sorted(times, reverse=backwards)
         fold.get_by_role("searchbox").fill("CASE 0.50x")
         assert shown() == [40] and fold.locator("output").inner_text() == "1 of 8 rows"
+
+
+@pytest.mark.slow
+def test_a_wrong_gradient_is_not_blamed_on_special_values_or_rounding(tmp_path):
+    def example(device, rows):
+        return torch.randn(rows, 40, device=device), torch.randn(40, device=device)
+
+    def reference(x, w):
+        return x * w / x.norm(dim=1, keepdim=True)
+
+    cases = [wb.Case(name="tall", build=example, sizes={"rows": 64})]
+    study = wb.Study("s", reference, cases, backward=True, budget=0, device="cpu", logs=tmp_path)
+    study.iterate("no projection", lambda x, w: x * w / x.norm(dim=1, keepdim=True).detach())
+    backward, text = study.results().iloc[1], report.export(tmp_path, "s").read_text()
+    # Some elements have the wrong sign, and so lie about 2^31 floats away.
+    assert backward.accuracy["candidate"]["special"] == 0 and 1e9 < backward.ulp < 2**32
+    assert re.fullmatch("the gradient of input 0: 4 ULP .*; the gradient of input 1: .*", backward.tolerance)
+    assert re.search(r"exceed the tolerance of 4 ULP [^,]*\. The worst .* was set from", backward.reason)
+    assert text.count("passes share one verdict") == 2 and "NaN" not in text
+    assert "(interpreter), s, tall: in the gradient" in text
+
+
+def test_the_sizes_that_the_interpreter_ran_are_named(tmp_path):
+    cases = [
+        {"name": "llama", "sizes": {"rows": 272}},
+        {"name": "big", "shape": [8, 9]},
+        {"name": "int8 4", "shape": [4]},
+    ]
+    cpu = {"device": "CPU", "profile": "interpreter"}
+    Store(logs(tmp_path, []), "s").write("i0", cpu, [result(**UNTIMED) | {"case": x} for x in cases], {})
+    assert "It ran llama at rows=272; big at 8x9.\n" in first_screen(tmp_path)
+    assert "| llama | rows=272 |" in (tmp_path / "s/README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("misrounded", "worst", "dtype", "words"),
+    [
+        (5, 7, "float32", "7 ULP, and 2 of 9 with a wrong sign, zero, infinity or NaN"),
+        (2, 0, "float32", "2 of 9 with a wrong sign, zero, infinity or NaN"),
+        (2, 0, "int32", "2 of 9 wrong"),
+    ],
+)
+def test_errors_without_a_size_are_counted(misrounded, worst, dtype, words):
+    figures = {"inputs": 9, "misrounded": misrounded, "special": 2, "worst_ulp": worst}
+    assert accuracy.worst(figures, dtype) == words
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"accuracy": {"candidate": errors(0, 0)["candidate"] | {"misrounded": 0}}}, "0 ULP | none needed"),
+        ({"accuracy": errors(3, 3)}, "| the operator's default |"),
+        ({"accuracy": errors(3, 3), "looser": True}, "| as the iteration declares |"),
+        ({"accuracy": errors(3, 3), "tolerance": "4 ULP; 8 ULP"}, "| by output: 4 ULP; 8 ULP |"),
+    ],
+)
+def test_the_tolerance_of_an_older_record(fields, words, tmp_path):
+    assert words in first_screen(logs(tmp_path, [result(**fields)]))
+
+
+@pytest.mark.parametrize(
+    ("names", "shown"),
+    [(["reference"], ["s"]), (["torch_gelu"], ["s"]), (["refine"], ["refine"]), (["ref", "b"], ["b", "ref"])],
+)
+def test_only_a_lone_operator_whose_name_says_nothing_takes_the_studys(names, shown, tmp_path):
+    frame = wb.read_logs(logs(tmp_path, [result(operator=name) for name in names]), "s")
+    assert sorted(tables.named(frame, "s").operator) == shown
+
+
+@pytest.mark.parametrize("groups", [2, 5])
+def test_a_few_groups_are_shown_openly(groups, tmp_path):
+    folder = logs(tmp_path, [result() | {"case": {"name": f"c{i}", "group": f"g{i}"}} for i in range(groups)])
+    assert ("| g1 | 1 | 2.00x |" in first_screen(folder)) == (groups == 2)
+    assert (folder / "s/README.md").read_text().count("| g1 | 1 | 2.00x |") == 1
+
+
+def test_every_panel_names_the_iterations(tmp_path):
+    both = [result(operator="a"), result(operator="b")]
+    plot = overview.ratios(wb.read_logs(logs(tmp_path, both, both), "s"))
+    assert [[x.get_text() for x in axes.get_xticklabels()[:2]] for axes in plot.axes] == [["i0", "i1"]] * 2
+
+
+def test_the_numbers_of_crowded_points_do_not_overprint():
+    axes = plots.Plot().add_subplot(xlim=(0, 1), ylim=(0, 1))
+    points = np.array([[0.5, 0.5], [0.501, 0.5], [0.52, 0.5]])
+    axes.plot(*points.T, "o")
+    numbering.write(numbering.Track(axes, points + 0.005 * i, [1, 2, 10], "k") for i in range(3))
+    axes.figure.draw_without_rendering()
+    assert [each.get_text() for each in axes.texts] == ["1,2", "10"] * 3
+    boxes = [Text.get_window_extent(each) for each in axes.texts]
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
+def test_a_studys_own_folder_is_not_taken_for_empty_logs(tmp_path):
+    with pytest.raises(ValueError, match="one study's folder; pass its parent"):
+        report.export(logs(tmp_path, [result()]) / "s", "s")

@@ -160,6 +160,6 @@ def test_a_legend_of_long_names_stays_inside_its_plot(tmp_path):
         store.write(iteration, GPU, [*map(result, names)], {})
     figure = overview.ratios(wb.read_logs(tmp_path, "s"))
     figure.draw_without_rendering()
-    [legend] = figure.legends
+    [legend] = figure.subfigs[0].legends
     box = legend.get_window_extent()
     assert [each.get_text() for each in legend.texts] == names and 0 <= box.x0 < box.x1 <= figure.bbox.width

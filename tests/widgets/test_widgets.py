@@ -206,3 +206,22 @@ def test_the_accuracy_view_shows_a_fault_at_nan():
 def test_a_folder_without_the_study_is_named(study, tmp_path):
     with pytest.raises(ValueError, match="its studies: none"):
         wb.explore(tmp_path, study)
+
+
+def test_a_studys_own_folder_opens_that_study(tmp_path, plots):
+    for name in "ab":
+        log(tmp_path, name, first=[result()])
+    assert wb.explore(tmp_path / "b").controls["study"].value == "b"
+
+
+def test_a_looser_contract_is_marked_and_is_not_drawn_as_wrong(tmp_path, plots):
+    def erring(special, **more):
+        figures = {"inputs": 9, "misrounded": 2, "special": special, "worst_ulp": 3}
+        return [result(accuracy={"candidate": figures}, **more)]
+
+    log(tmp_path, "s", a=erring(0, looser=True), b=erring(1, looser=True), c=erring(0))
+    view = wb.explore(tmp_path)
+    choose(view, metric="ulp")
+    assert labels(plots[-1]) == ["a (looser)", "b (looser)", "c"]
+    assert [x.get_text() for x in plots[-1].legends[0].texts][1:] == ["passed with an error off the scale"]
+    assert [row[2] for row in table_of(view)] == ["", "looser", "looser"]

@@ -188,6 +188,12 @@ def studies_in(logs: str | Path) -> list[str]:
     return sorted(names)
 
 
+def study_at(folder: str | Path) -> str | None:
+    """Name the study whose own folder this is, which is easily passed in place of the logs around it."""
+    path = Path(folder, "manifest.json")
+    return read(path, Manifest).study if path.is_file() else None
+
+
 def _filled(mapping: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in mapping.items() if value}
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.records.format import FAILED, FORWARD, MEASURED, MISSING, PASSED, WRONG
+from workbench.records.format import FAILED, FORWARD, IMPORTED, MEASURED, MISSING, PASSED, WRONG
 from workbench.reporting import accuracy, markdown, tables, variations
 from workbench.reporting.markdown import counted
 
@@ -13,7 +13,10 @@ _DECLARED = ("contract", "overwrites", "result_in")
 
 
 def counts(rows: pd.DataFrame) -> dict[str, int]:
-    return tables.counts(rows) | {MISSING: int((tables.current(rows).status == MISSING).sum())}
+    """Imported timings are counted apart, if there are any, since they passed no check."""
+    imported = rows.origin == IMPORTED
+    found = tables.counts(rows[~imported]) | {MISSING: int((tables.current(rows).status == MISSING).sum())}
+    return found | ({IMPORTED: int(imported.sum())} if imported.any() else {})
 
 
 def headline(rows: pd.DataFrame, complete: bool) -> str:
@@ -85,12 +88,24 @@ def _error(figures: dict[str, Any] | None) -> float | None:
 
 def cells(row: Any) -> dict[str, str]:
     """Give a result's own error, what it was allowed, and torch's error on the same inputs."""
-    ours, theirs = (_error(row.accuracy.get(whose)) for whose in ("candidate", "baseline"))
-    return {
-        "Error": "" if ours is None else accuracy.ulps(ours),
-        "Tolerance": "" if ours is None else row.tolerance or _declared_limit(row) or "not logged",
-        "torch's error": "" if theirs is None else accuracy.ulps(theirs),
-    }
+    ours, theirs = (accuracy.worst(row.accuracy.get(whose), row.dtype) for whose in ("candidate", "baseline"))
+    return {"Error": ours, "Tolerance": ours and _tolerance(row), "torch's error": theirs}
+
+
+def worst_error(rows: pd.DataFrame) -> str:
+    """Say nothing if all are exact."""
+    if not (errors := own_errors(rows)).max() > 0:
+        return ""
+    return cells(next(rows.loc[[errors.idxmax()]].itertuples()))["Error"]
+
+
+def _tolerance(row: Any) -> str:
+    """An older record lacks the outputs' names, or the tolerance, or the contract too."""
+    if limit := row.tolerance or _declared_limit(row):
+        return "by output: " * ("; " in limit and ": " not in limit) + limit
+    if not row.accuracy["candidate"]["misrounded"]:
+        return "none needed"
+    return "as the iteration declares" if row.looser else "the operator's default"
 
 
 def _declared_limit(row: Any) -> str:

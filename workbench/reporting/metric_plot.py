@@ -22,6 +22,7 @@ from workbench.reporting.plots import (
     plain,
     platform_look,
     ratio_scale,
+    with_contract,
 )
 
 
@@ -47,7 +48,8 @@ _FILLS = dict(zip(PASSES, ("full", "left", "none"), strict=True))
 _RIVAL_MARKERS = "x+1234"
 _LEGEND_CHARACTERS = 170
 _LONGEST_CASE = 24
-_FAULT = "wrong, failed or off the scale"
+_FAULT = "wrong or failed"
+_OFF_THE_SCALE = "passed with an error off the scale"
 
 
 def plot(frame: pd.DataFrame, metric: str, rivals: Mapping[str, pd.DataFrame] | None = None) -> Plot:
@@ -66,11 +68,14 @@ def plot(frame: pd.DataFrame, metric: str, rivals: Mapping[str, pd.DataFrame] | 
         rows = pd.concat([tables.shared(rows), rows[rows.origin == PUBLISHED]])
     drawn = pd.concat([rows, faults]).sort_values("order", kind="stable")
     places = {name: place for place, name in enumerate(drawn[across].unique())}
+    labels = {
+        name: with_contract(name, own) for name, own in drawn[[across, "looser", "ulp"]].groupby(across)
+    }
     figure = Plot(figsize=(9, 4.4))
     # Laid out by operator, each pass has a place of its own already.
     apart = across != "operator" and passes.several(rows)
     # A layout engine would draw everything twice.
-    bottom = 0.07 + 0.008 * min(max(map(len, places)), 30)
+    bottom = 0.07 + 0.008 * min(max(map(len, labels.values())), 30)
     axes = figure.add_axes((0.1, bottom, 0.88, 0.93 - bottom))
     lines = rows.groupby(["platform", rows.timed_pass if apart else rows.platform.map(lambda _: "")])
     summed = "max" if metric == "ulp" else tables.geometric_mean
@@ -90,13 +95,17 @@ def plot(frame: pd.DataFrame, metric: str, rivals: Mapping[str, pd.DataFrame] | 
                 mark: dict[str, Any] = {"marker": markers[name], "ls": "", "ms": 6}
                 axes.plot(values.groupby(x).agg(summed), color=look["color"], **mark)
                 legend[name] = Line2D([], [], color="0.3", **mark)
-    for place in faults[across].map(places).unique():
-        legend[_FAULT] = axes.axvspan(place - 0.4, place + 0.4, color=COLOURS[5], alpha=0.2, lw=0, hatch="//")
+    for place, wrong in faults.status.isin((WRONG, FAILED)).groupby(faults[across].map(places)).any().items():
+        name, colour = (_FAULT, COLOURS[5]) if wrong else (_OFF_THE_SCALE, COLOURS[7])
+        legend[name] = axes.axvspan(place - 0.4, place + 0.4, color=colour, alpha=0.2, lw=0, hatch="//")
     named = list(places)[:: 1 + len(places) // _MOST_LABELS]
-    axes.set_xticks([places[each] for each in named], map(plain, named), rotation=30, ha="right", fontsize=8)
+    axes.set_xticks(
+        [places[each] for each in named], [labels[x] for x in named], rotation=30, ha="right", fontsize=8
+    )
     axes.set(ylabel=METRICS[metric].label, xlim=(-0.5, len(places) - 0.5))
     _scale(axes, metric, rows.value)
-    axes.set_title(_caption(_count(rows), total, metric, across), fontsize=9)
+    looser = " Looser: it declares its own tolerance." * any(labels[x] != plain(x) for x in labels)
+    axes.set_title(_caption(_count(rows), total, metric, across) + looser, fontsize=9)
     _legend_on_top(figure, axes, dict(sorted(legend.items(), key=lambda each: each[0] in markers)))
     return figure
 

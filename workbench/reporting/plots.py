@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator, NullLocator
 
@@ -96,8 +96,10 @@ def by_iteration(timed: pd.DataFrame) -> Plot:
     looks, legend = _looks(ours if len(ours) else data)
     others = rivals.ratios(data)
 
-    figure = Plot(figsize=(max(9, 3.9 * len(platforms)), 3.3 + 2.4 * len(operators)), layout="constrained")
-    grid = figure.subplots(len(operators), len(platforms), sharex=True, sharey="row", squeeze=False)
+    figure = Plot(figsize=(max(9, 3.9 * len(platforms)), 2.5 + 3.2 * len(operators)), layout="constrained")
+    # On the figure itself, a legend at the top would lie over the title.
+    body = figure.add_subfigure(figure.add_gridspec()[0])
+    grid = body.subplots(len(operators), len(platforms), sharex=True, sharey="row", squeeze=False)
     for operator, row in zip(operators, grid, strict=True):
         for platform, axes in zip(platforms, row, strict=True):
             panel = data[(data.operator == operator) & (data.platform == platform)]
@@ -109,30 +111,36 @@ def by_iteration(timed: pd.DataFrame) -> Plot:
                 for place, ratios in enumerate(others.values(), len(steps) + 1):
                     axes.plot(place, ratios[line.index].dropna().median(), ms=6, mfc="none", **look)
             axes.set_title(plain(textwrap.fill(platform, 40)), fontsize=10)
-            labels = [*(_step_label(data[data.order == order]) for order in steps.order), "memory floor"]
+            labels = [
+                *(with_contract(x.iteration, data[data.order == x.order]) for x in steps.itertuples()),
+                "memory floor",
+            ]
             labels += map(plain, others)
             axes.set_xticks(range(len(labels)), labels, rotation=40, ha="right")
+            axes.tick_params(labelbottom=True)
             axes.axvline(len(steps) - 0.5, color="0.8", lw=0.8)
             ratio_scale(axes, "y")
         row[0].set_ylabel(plain(f"{operator}:\n{RATIO}"))
-    legend_below(figure, legend, 3 + len(platforms))
+    fit_legend(body, legend, 3 + len(platforms), "upper")
     entitle(figure, f"By iteration, on the cases that several iterations have: {coverage(ours, timed)}")
     return figure
 
 
-def legend_below(figure: Plot, handles: list[Line2D], most_columns: int, **style: Any) -> None:
+def fit_legend(
+    figure: Figure | SubFigure, handles: list[Line2D], most_columns: int, side: str, **style: Any
+) -> None:
     """The legend takes fewer columns where long names would run off the figure."""
+    style |= {"loc": f"outside {side} center", "frameon": False}
     for columns in range(min(len(handles), most_columns), 0, -1):
-        legend = figure.legend(
-            handles=handles, loc="outside lower center", ncols=columns, frameon=False, **style
-        )
+        legend = figure.legend(handles=handles, ncols=columns, **style)
         if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
             break
         legend.remove()
 
 
-def _step_label(rows: pd.DataFrame) -> str:
-    return plain(rows.iteration.iloc[0]) + " (looser)" * bool((rows.looser & (rows.ulp > 0)).any())
+def with_contract(name: str, rows: pd.DataFrame) -> str:
+    """Label these results, and mark those whose errors passed under a looser contract."""
+    return plain(name) + " (looser)" * bool((rows.looser & (rows.ulp > 0)).any())
 
 
 def by_case(timed: pd.DataFrame) -> Plot:

@@ -17,7 +17,7 @@ from PIL import Image
 
 from workbench.errors import BadInput
 from workbench.records.frame import read_noting_problems
-from workbench.records.store import Store, studies_in, write_atomically
+from workbench.records.store import Store, studies_in, study_at, write_atomically
 from workbench.reporting import heat_maps, markdown, overview, plots, roofline, sections, sizes, tables, tidy
 
 COMMENT_LIMIT = 65536  # GitHub allows a comment this many characters.
@@ -64,6 +64,8 @@ def _load(logs: Path, study: str, name_logs: bool) -> _Study:
     frame, unreadable = read_noting_problems(logs, study)
     for problem in unreadable:
         warnings.warn(problem, stacklevel=3)
+    if frame.empty and study_at(logs):
+        raise BadInput(f"{logs} is one study's folder; pass its parent, {logs.resolve().parent}, as --logs")
     if frame.empty:
         names = ", ".join(studies_in(logs)) or "none"
         raise BadInput(f"{logs} has no results for {study!r} (its studies: {names}); run it, or pass --logs")
@@ -112,8 +114,9 @@ def _renderer(
     studies = []
     for each in loaded:
         stem = each.store.folder.name
-        images = {title: place(f"{stem}-{name}.png", _png(plot)) for name, title, plot in _plots(each.frame)}
-        parts = sections.of_study(each.frame, each.store.manifest(), each.unreadable, each.named_logs)
+        frame = tables.named(each.frame, each.store.study)
+        images = {title: place(f"{stem}-{name}.png", _png(plot)) for name, title, plot in _plots(frame)}
+        parts = sections.of_study(frame, each.store.manifest(), each.unreadable, each.named_logs)
         studies.append(parts | {"images": images})
     template = _templates().get_template("report.md.j2")
     return lambda shown, full: template.render(studies=studies, shown=shown, full=full)

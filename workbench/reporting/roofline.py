@@ -9,13 +9,13 @@ from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from workbench.reporting import profiles, tables, tensor_roofline
+from workbench.reporting import numbering, profiles, tables, tensor_roofline
 from workbench.reporting.plots import (
     COLOURS,
     Plot,
     coverage,
     entitle,
-    legend_below,
+    fit_legend,
     light_grid,
     notice,
     plain,
@@ -35,17 +35,22 @@ def roofline(frame: pd.DataFrame) -> Plot:
     figure = Plot(figsize=(max(8, 6 * columns), 5.8 * len(parts)), layout="constrained")
     halves = figure.add_gridspec(2) if len(parts) > 1 else None
     upper, lower = (figure.add_subfigure(halves[i]) if halves else figure for i in range(2))
-    if len(counted):
-        tensor_roofline.draw(upper, counted)
+    tracks = tensor_roofline.draw(upper, counted) if len(counted) else []
     if len(points):
-        legend_below(figure, _draw(lower, frame, points), 2 + 2 * points.platform.nunique(), fontsize=8)
+        legend, profiled = _draw(lower, frame, points)
+        fit_legend(figure, legend, 2 + 2 * points.platform.nunique(), "lower", fontsize=8)
+        tracks += profiled
     timed, keys = frame.dropna(subset="ratio"), ["operator", "case"]
     shown = timed.merge(pd.concat(each[keys] for each in parts).drop_duplicates())
     entitle(figure, f"Roofline: {coverage(shown, timed)}")
+    figure.draw_without_rendering()
+    numbering.write(tracks)
     return figure
 
 
-def _draw(figure: FigureBase, frame: pd.DataFrame, points: pd.DataFrame) -> list[Line2D]:
+def _draw(
+    figure: FigureBase, frame: pd.DataFrame, points: pd.DataFrame
+) -> tuple[list[Line2D], list[numbering.Track]]:
     """Draw a panel for each platform, and for each case a path through the numbered iterations."""
     instructions = _WARP * points.warp_instructions
     points = points.assign(x=instructions / points.bytes_needed, y=instructions / points.duration_s / _TERA)
@@ -59,17 +64,15 @@ def _draw(figure: FigureBase, frame: pd.DataFrame, points: pd.DataFrame) -> list
     platforms = sorted(points.platform.unique())
     row = figure.subplots(1, len(platforms), sharex=True, sharey=True, squeeze=False)[0]
     span = np.array([min(points.x.min() / 1.5, 3), max(points.x.max() * 1.5, 40)])
+    tracks = []
     for platform, axes in zip(platforms, row, strict=True):
         _roofs(axes, ceilings[platform], span)
         for case, rows in points[points.platform == platform].groupby("case", sort=False):
             ours, reference = rows[~rows.baseline], rows[rows.baseline]
-            axes.plot(ours.x, ours.y, "-", color=colours[case], lw=1)
-            axes.plot(ours.x, ours.y, "o", color=colours[case], ms=10.5, mfc="w")
+            axes.plot(ours.x, ours.y, "-o", color=colours[case], lw=1, ms=6, mec="w")
             axes.plot(reference.x, reference.y, "*", color=colours[case], ms=13, mec="k", mew=0.5)
-            for each in ours.itertuples():
-                axes.text(
-                    each.x, each.y, numbers[each.iteration], fontsize=6.5, ha="center", va="center_baseline"
-                )
+            steps = [numbers[each] for each in ours.iteration]
+            tracks += [numbering.Track(axes, ours[["x", "y"]].to_numpy(), steps, colours[case])] * bool(steps)
         axes.set_title(plain(platform), fontsize=10)
     top = max(rate for each in ceilings.values() for name, rate in each.items() if name != "memory") / _TERA
     row[0].set(xlim=span, ylim=(min(points.y.min() / 1.3, top / 9), top * 1.25))
@@ -78,7 +81,7 @@ def _draw(figure: FigureBase, frame: pd.DataFrame, points: pd.DataFrame) -> list
     legend.append(Line2D([], [], color="0.3", marker="*", ms=11, ls="", label=profiles.TORCH))
     for name in points[~points.baseline].iteration.unique():
         legend.append(Line2D([], [], ls="", label=plain(f"{numbers[name]}  {name}")))
-    return legend
+    return legend, tracks
 
 
 def _roofs(axes: Axes, ceilings: dict[str, float], span: np.ndarray) -> None:

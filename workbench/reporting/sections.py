@@ -7,12 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.records.format import FAILED, FORWARD, MEASURED, MISSING, PASSED, PUBLISHED, WRONG
+from workbench.records.format import FAILED, FORWARD, IMPORTED, MEASURED, MISSING, PASSED, PUBLISHED, WRONG
 from workbench.records.schema import Manifest
 from workbench.reporting import accuracy, correctness, evidence, markdown, passes, rivals, speed, tables
 from workbench.reporting.markdown import Bold, figure, ratio
 
 _MOST_PROBLEMS = 5
+_MOST_OPEN_GROUPS = 4
 
 
 def of_study(
@@ -28,9 +29,10 @@ def of_study(
     grouped, several = timed[timed.group != ""], timed.base_operator.nunique() > 1
     level = timed[timed.ratio < 1].verdict.isin(speed.LEVEL)
     grouped = grouped if grouped.group.nunique() > 1 else grouped[:0]
+    by_group, few_groups = speed.summary(grouped, "group"), grouped.group.nunique() <= _MOST_OPEN_GROUPS
     folds = {
         "Speed by operator": speed.summary(timed, "operator") * several,
-        "Speed by group of cases": speed.summary(grouped, "group"),
+        "Speed by group of cases": by_group * (not few_groups),
         "Speed by group and operator": speed.summary(grouped, "group", "operator") * several,
         "Each rival, judged on the cases without their variations": rivals.summary(fresh),
         "Published by others, for their own kernels": _published(frame[frame.origin == PUBLISHED]),
@@ -41,7 +43,9 @@ def of_study(
         "final": list(final.iteration.unique()),
         "headline": correctness.headline(wanted, complete=not (unreadable or unrun)),
         "counts": ", ".join(f"{count} {status}" for status, count in correctness.counts(wanted).items()),
+        "only_imported": len(wanted) if (wanted.origin == IMPORTED).all() else 0,
         "several_passes": passes.several(final),
+        "shared_verdict": _shares_a_fault(final),
         "hard_inputs": bool(final.check_only.any()),
         "unsound": list(earlier[earlier.status.isin([WRONG, FAILED])].iteration.unique()),
         "unrun": unrun,
@@ -52,8 +56,10 @@ def of_study(
         "problems": _problems(fresh[~fresh.interrupted]),
         "checks": correctness.by_platform(wanted),
         "interpreted": bool(fresh.platform.str.endswith("(interpreter)").any()),
+        "checked_at": _sizes_that_ran(fresh),
         "operators": timed.base_operator.nunique(),
         "speed": speed.summary(timed),
+        "groups": by_group * few_groups,
         "rival_problems": _first_few(rivals.problems(fresh)),
         "gate": gate,
         "timed": len(timed),
@@ -70,6 +76,17 @@ def of_study(
         "environment": _environment(frame),
         "commands": _commands(frame, manifest.study, logs),
     }
+
+
+def _checked_at(row: Any) -> str:
+    interpreted = row.platform.endswith("(interpreter)") and not row.check_only
+    return tables.checked_at(row.case, row.shape, row.sizes) if interpreted else ""
+
+
+def _sizes_that_ran(rows: pd.DataFrame) -> str:
+    several = rows.base_operator.nunique() > 1
+    ran = ((each, _checked_at(each)) for each in rows[rows.timed_pass == FORWARD].itertuples())
+    return "; ".join(_first_few([f"{correctness.case_name(row, several)} at {at}" for row, at in ran if at]))
 
 
 def _unfinished(rows: pd.DataFrame) -> list[str]:
@@ -123,12 +140,11 @@ def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) ->
             timed = timings.get((name, platform, which), comparable[:0]).set_index(["operator", "case"])
             gains = timed.ratio / previous_ratios.get((platform, which), timed.ratio[:0])
             fresh, cases = tables.current(results), len(timed)
-            error = correctness.own_errors(fresh).max()
             rows.append(
                 {"Platform": platform, "Pass": which * several_passes}
-                | {status.capitalize(): count or "" for status, count in tables.counts(results).items()}
+                | {status.capitalize(): count or "" for status, count in correctness.counts(results).items()}
                 | {
-                    "Worst error": accuracy.ulps(error) if error > 0 else "",
+                    "Worst error": correctness.worst_error(fresh),
                     "Compared on": f"{cases} of {markdown.counted(int(fresh.ratio.count()), 'case')}"
                     * bool(cases),
                     "Over torch": speed.spread(timed.ratio, cases),
@@ -145,6 +161,7 @@ def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) ->
                 "note": notes.get(name, ""),
                 "looser": correctness.looser(ours),
                 "calls_torch": bool(tables.current(ours).calls_torch.any()),
+                "shared_verdict": _shares_a_fault(ours),
                 "table": markdown.table_of(rows),
                 "problems": _problems(tables.current(ours[~ours.index.isin(final.index)])),
                 "evidence": dict([*_change(previous_source, source), *evidence.sections(ours)]),
@@ -152,6 +169,10 @@ def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) ->
         )
         previous_source = source or previous_source
     return described
+
+
+def _shares_a_fault(rows: pd.DataFrame) -> bool:
+    return passes.several(tables.current(rows[rows.status.isin([WRONG, FAILED])]))
 
 
 def _change(before: str, after: str) -> list[tuple[str, str]]:
@@ -221,6 +242,7 @@ def _cell(row: Any) -> str:
 def _errors_and_memory(row: Any) -> dict[str, str]:
     return {
         "Case": row.case + f" ({row.status})" * (row.status != PASSED) + " (stale)" * row.stale,
+        "Checked at": _checked_at(row),
         **correctness.cells(row),
         "Peak, MB": figure(row.peak_mb),
         "torch's peak, MB": figure(row.torch_peak_mb),

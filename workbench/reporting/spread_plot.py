@@ -67,7 +67,7 @@ def plot(timed: pd.DataFrame) -> plots.Plot:
     legend += [Line2D([], [], label=name, **_MARKS[name]) for name in marks]
     italics = ", and italics are others' kernels" * bool((rows.origin == PUBLISHED).any())
     figure.set_size_inches(11, 1.5 + 0.1 * len(legend) + 0.16 * y)
-    plots.legend_below(figure, legend, 3, fontsize=8.5)
+    plots.fit_legend(figure, legend, 3, "lower", fontsize=8.5)
     plots.entitle(
         figure, f"{title}: {plots.coverage(rows, timed)}{cut}. Large marks are geometric means{italics}."
     )

@@ -1,6 +1,7 @@
 """This module selects and sums rows of the logs' DataFrame."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,18 @@ _JUST_RUN = [
     *("gb_per_s", "tflops", "tensor_share", "peak_mb", "torch_peak_mb", "compiled_peak_mb"),
     *("host_us", "host_bound", "reason", "rivals"),
 ]
+# An operator is named after its reference function, whose name often only says that it is the reference.
+_SAYS_NOTHING = re.compile(
+    r"(.*_)?(ref|reference|baseline|torch|pytorch|eager)(_.*)?|f|fn|func|function|forward"
+)
+
+
+def named(frame: pd.DataFrame, study: str) -> pd.DataFrame:
+    """Show a study's only operator under the study's name, if its own would read as torch or say nothing."""
+    names = frame.base_operator.unique()
+    if len(names) != 1 or not _SAYS_NOTHING.fullmatch(names[0].lower()):
+        return frame
+    return frame.assign(base_operator=study, operator=study + frame.operator.str.removeprefix(names[0]))
 
 
 def current(frame: pd.DataFrame) -> pd.DataFrame:
@@ -89,13 +102,16 @@ def summary(frame: pd.DataFrame, by: Sequence[str] = ("platform", "operator")) -
     return table if table[OVER_RIVAL].notna().any() else table.drop(columns=OVER_RIVAL)
 
 
+def checked_at(case: str, shape: str, sizes: Mapping[str, int]) -> str:
+    """Return the sizes or the shape at which a case ran, unless its name gives them."""
+    if words := " ".join(f"{name}={n}" for name, n in sizes.items()):
+        return words * (words != case)
+    return shape * (shape not in case.split())
+
+
 def _shrunk(result: Result) -> str | None:
-    """Return the shape at which the interpreter ran a case that is named for another."""
-    shape = "x".join(map(str, result.case.shape))
-    interpreted = result.environment.device == "CPU"
-    if sizes := " ".join(f"{name}={n}" for name, n in result.case.sizes.items()):
-        return sizes if interpreted and sizes != result.case.name else None
-    return shape if interpreted and shape and shape not in result.case.name.split() else None
+    ran = checked_at(result.case.name, "x".join(map(str, result.case.shape)), result.case.sizes)
+    return ran if ran and result.environment.device == "CPU" else None
 
 
 def _rivals(result: Result, forward: Result | None) -> str:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from workbench.reporting import rivals, tables
+from workbench.reporting import numbering, rivals, tables
 from workbench.reporting.plots import COLOURS, light_grid, plain, rival_looks
 
 
@@ -22,22 +22,20 @@ def points(frame: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def draw(figure: FigureBase, rows: pd.DataFrame) -> None:
+def draw(figure: FigureBase, rows: pd.DataFrame) -> list[numbering.Track]:
     """Draw a panel for each platform, and for each case the numbered iterations with the last one's share."""
     if rows.base_operator.nunique() > 1:
         rows = rows.assign(case=rows.operator + ": " + rows.case)
     colours, looks = dict(zip(rows.case.unique(), cycle(COLOURS))), rival_looks(rows)
     row = figure.subplots(1, rows.platform.nunique(), sharey=True, squeeze=False)[0]
+    tracks = []
     for (platform, panel), axes in zip(rows.groupby("platform"), row, strict=True):
         _roofs(axes, panel)
         for case, path in panel.groupby("case", sort=False):
             last, colour = path.iloc[-1], colours[case]
             label = plain(f"{last.tensor_share:.1%} of the ceiling: {case}")
-            axes.plot(path.x, path.tflops, "-o", color=colour, lw=1, ms=10.5, mfc="w", label=label)
-            for each in path.itertuples():
-                axes.text(
-                    each.x, each.tflops, each.order + 1, fontsize=6.5, ha="center", va="center_baseline"
-                )
+            axes.plot(path.x, path.tflops, "-o", color=colour, lw=1, ms=6, mec="w", label=label)
+            tracks.append(numbering.Track(axes, path[["x", "tflops"]].to_numpy(), [*path.order + 1], colour))
             torch_tflops = last.tflops / last.ratio
             axes.plot(last.x, torch_tflops, "*", color=colour, ms=13, mec="k", mew=0.5, zorder=1.9)
             for name, ratios in rivals.ratios(path[-1:]).items():
@@ -48,6 +46,7 @@ def draw(figure: FigureBase, rows: pd.DataFrame) -> None:
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, frameon=False, fontsize=8)
         axes.set_title(plain(platform), fontsize=10)
     row[0].set_ylabel("TFLOP/s")
+    return tracks
 
 
 def _roofs(axes: Axes, panel: pd.DataFrame) -> None:
@@ -58,7 +57,7 @@ def _roofs(axes: Axes, panel: pd.DataFrame) -> None:
     for ceiling in sorted(panel.ceiling, reverse=True):
         if not ceilings or ceiling < 0.9 * ceilings[-1]:
             ceilings.append(ceiling)
-    low, high = min(panel.x.min(), ceilings[-1] / memory) / 2, 3 * max(panel.x.max(), ceilings[0] / memory)
+    low, high = min(panel.x.min(), ceilings[-1] / memory) / 2, 6 * max(panel.x.max(), ceilings[0] / memory)
     for ceiling in ceilings:
         x = np.array([low, ceiling / memory, high])
         axes.loglog(x, np.minimum(x * memory, ceiling), color="0.2", lw=1.2)

@@ -10,8 +10,8 @@ import pandas as pd
 from workbench.errors import BadInput
 from workbench.records.format import PASSED
 from workbench.records.frame import read_logs
-from workbench.records.store import Store, studies_in
-from workbench.reporting import metric_plot
+from workbench.records.store import Store, studies_in, study_at
+from workbench.reporting import metric_plot, tables
 from workbench.reporting.display import MOST_ROWS, as_html
 from workbench.widgets import listing, side_by_side
 from workbench.widgets.view import View, offer, paragraph
@@ -22,12 +22,14 @@ _PAIR = ("compare", "with")
 
 
 def explore(logs: Any = "logs", study: str | None = None) -> "Explorer":
-    """Browse a log folder, starting at `study`. A Study stands for both."""
+    """Browse a log folder, starting at `study`. A Study, or one study's folder, stands for both."""
     return Explorer(logs.logs, logs.name) if hasattr(logs, "logs") else Explorer(Path(logs), study)
 
 
 class Explorer(View):
     def __init__(self, logs: Path, study: str | None) -> None:
+        if not studies_in(logs) and (inside := study_at(logs)):
+            logs, study = logs.resolve().parent, study or inside
         self._logs, names = logs, studies_in(logs)
         if not names or study not in (None, *names):
             wanted, listed = f" {study!r}" * bool(study), ", ".join(names) or "none"
@@ -59,7 +61,7 @@ class Explorer(View):
         paths = filter(Path.exists, (store.manifest_path, *store.record_paths()))
         stamp = [(path, path.stat().st_mtime_ns) for path in paths]
         if self._loaded.get(name, (None,))[0] != stamp:
-            frame = read_logs(self._logs, name)
+            frame = tables.named(read_logs(self._logs, name), name)
             self._loaded[name] = stamp, frame[~frame.check_only | (frame.status != PASSED)]
         return self._loaded[name][1]
 

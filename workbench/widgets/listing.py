@@ -39,7 +39,8 @@ def of_results(rows: pd.DataFrame, metric: str, others: dict[str, pd.DataFrame])
     columns |= {f"{name}'s": _or_status(each, metric).reindex(rows.index) for name, each in others.items()}
     if metric == "over best rival":
         columns["best rival"] = rows.best_rival
-    columns |= {"status": _status(rows), "iteration": rows.iteration, **_where(rows)}
+    contract = rows.looser.map({True: "looser", False: ""})
+    columns |= {"status": _status(rows), "contract": contract, "iteration": rows.iteration, **_where(rows)}
     table = pd.DataFrame(columns | {name: rows[name] for name in _LAST})
     empty = [name for name in table if name != metric and not table[name].dropna().ne("").any()]
     return table.drop(columns=empty)
