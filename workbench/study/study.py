@@ -299,11 +299,11 @@ class Study:
 
     def roofline(self) -> plots.Plot:
         """Plot the profiled iterations as a path under each platform's measured ceilings."""
-        return roofline.roofline(self.results())
+        return roofline.roofline(tables.named(self.results(), self.name))
 
     def plot_sizes(self) -> plots.Plot:
         """Plot the last iteration's ratio against the size of its cases."""
-        return sizes.by_size(tables.latest(self.results()))
+        return sizes.by_size(tables.latest(tables.named(self.results(), self.name)))
 
     def add_published(self, path: str | Path, *, credit: str, iterations: Mapping[str, str]) -> None:
         """Log others' ratios, from a CSV file, beside ours. They are labelled and never averaged in.
@@ -326,7 +326,7 @@ class Study:
         frame = self.results()
         if upto is not None:
             frame = frame[frame.order <= self._order(upto)]
-        return overview.ratios(frame)
+        return overview.ratios(tables.named(frame, self.name))
 
     def _names(self) -> list[str]:
         return [each.name for each in self._store.manifest().iterations]
