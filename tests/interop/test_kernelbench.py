@@ -175,6 +175,44 @@ def test_a_solutions_copy_of_a_size_follows_the_problem(problem, solution):
     assert verdict and verdict.detail.startswith("It ran at rows=4, width=9000 (from 32). the result: 4 ")
 
 
+SCALED = {"init": "self.width = settings[0]", "settings": "width", "numbers": "rows, width = 600, 4096"}
+
+
+@pytest.mark.parametrize(
+    ("forward", "status", "said"),
+    [
+        ("x[:, :1024].sum(1)", "wrong", "is wrong at the problem's own width=4096, with rows=10: "),
+        ("x.sum(1) * [1][self.width // 4096]", "failed", "fails at the problem's own width=4096"),
+        ("x.sum(1)", "passed", "also passed at the problem's own rows=600, width=4096."),
+        ("x.sum(1) * (len(x) > 64)", "passed", "not judged at the problem's own width=4096; --pin width "),
+    ],
+    ids=["wrong", "raises", "right", "needs many rows"],
+)
+def test_each_shrunk_size_is_tried_at_its_real_value(forward, status, said, problem, solution):
+    verdict = kernelbench.check(
+        solution(forward, **SCALED), problem("x.sum(1)", **SCALED), device="cpu", budget=1
+    )
+    assert (verdict.status, said in verdict.detail) == (status, True), verdict.detail
+
+
+def test_a_real_size_brings_what_is_tied_to_it_and_stays_in_the_budget(problem):
+    path = problem(
+        "self.norm(x)",
+        numbers="rows, width, groups = 1 << 20, 8192, 512",
+        init="self.norm = nn.GroupNorm(*settings)",
+        settings="groups, width",
+    )
+    small = (shrinker := Shrinker(File(path, CPU), {}, ())).fitted(CPU)
+    assert shrinker.restoring("groups", small, CPU) == {"rows": 8, "width": 8192, "groups": 512}
+    assert shrinker.restoring("rows", small, CPU) is None
+
+
+def test_a_real_size_that_takes_too_many_programs_is_left_out():
+    posed = kernelbench.Problem(FILES / "softmax.py", {"rows": 4, "width": 8}, {"device": "cpu"})
+    many = posed.at(posed.sizes | {"rows": 4096})
+    assert [each.is_slow(FILES / "softmax_solution.py") for each in (posed, many)] == [False, True]
+
+
 def test_sizes_that_must_be_equal_are_varied_together(problem, solution):
     path = problem(
         "x @ y", numbers="rows, width, depth = 4, 32, 32", inputs="torch.rand(rows, width), torch.rand(depth)"

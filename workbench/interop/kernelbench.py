@@ -1,6 +1,9 @@
 """KernelBench's problems and solutions, as checks and studies. The files are code, and are run."""
 
+import copy
+import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +16,7 @@ from torch.nn import Module
 import workbench as wb
 from workbench.backend.device import resolve, seeded
 from workbench.backend.interpreter import running_on
+from workbench.backend.launches import Launch, steering
 from workbench.backend.torch_compat import pytree
 from workbench.cases.call import Call
 from workbench.checking import failure, variations
@@ -28,6 +32,11 @@ from workbench.study.study import Study
 __all__ = ["check", "study"]
 
 Solution = str | Path | type[Module]
+
+# At a real size, the example is followed by poison in new memory and by random parameters.
+_RESTORED_BUDGET = 2
+# The interpreter takes about 10 ms for each program.
+_MOST_PROGRAMS = 512
 
 
 def check(
@@ -49,8 +58,10 @@ def check(
     # A solution that is wrong shows by itself that the output can tell.
     if verdict and (reason := posed.cannot_tell()):
         verdict = replace(verdict, status=NOT_RUN, detail=f"It cannot be judged: {reason}")
-    elif verdict and calls_reference(candidate, reference, posed.case.call(0, posed.device), posed.device):
-        notes.append("It calls the torch operators that it is compared with.")
+    elif verdict:
+        verdict = _at_real_sizes(solution, posed, verdict)
+        if verdict and calls_reference(candidate, reference, posed.case.call(0, posed.device), posed.device):
+            notes.append("It calls the torch operators that it is compared with.")
     elif verdict.status in (WRONG, FAILED) and posed.shrunk and not passed_example:
         notes.append("If it needs one of the problem's own sizes, --pin NAME keeps that.")
     return replace(verdict, detail=" ".join([posed.summary, f"{verdict.detail.rstrip('.')}.", *notes]))
@@ -66,10 +77,45 @@ def study(
     return _ProblemStudy(name or Path(problem).stem, posed)
 
 
+def _at_real_sizes(solution: Solution, posed: "Problem", passed: Verdict) -> Verdict:
+    """Go on from a pass to each shrunk size at its real value, and name those that could not be tried."""
+    limits = variations.limits(**{k: posed.options[k] for k in ("budget", "skip") if k in posed.options})
+    left = dict(posed.shrunk)
+    for name in posed.shrunk if limits.budget and variations.SIZES not in limits.skip else ():
+        if name not in left or (other := posed.restoring(name)) is None or other.is_slow(solution):
+            continue
+        restored = {each: n for each, n in posed.shrunk.items() if other.sizes[each] == n}
+        if verdict := other.briefly_judged(solution, limits):
+            left = {each: n for each, n in left.items() if each not in restored}
+        elif verdict.status in (WRONG, FAILED):
+            # The cause may be that the other sizes are too small for it, which the problem never asks.
+            with suppress(BadInput):
+                control = posed.at(other.sizes | {each: posed.sizes[each] for each in restored})
+                if not control.briefly_judged(solution, limits):
+                    continue
+            fault = "is wrong" if verdict.status == WRONG else "fails"
+            smaller = {k: n for k, n in other.sizes.items() if n != posed.sizes[k] and k not in restored}
+            told = f"It passes there, and {fault} at the problem's own {_listed(restored)}"
+            told += f", with {_listed(smaller)}" * bool(smaller)
+            return replace(verdict, detail=f"{told}: {verdict.detail}")
+    detail = passed.detail.rstrip(".")
+    if tried := {name: n for name, n in posed.shrunk.items() if name not in left}:
+        detail += f". With the other sizes small, it also passed at the problem's own {_listed(tried)}"
+    if left:
+        detail += f". It was not judged at the problem's own {_listed(left)}"
+        detail += f"; --pin {shlex.quote(next(iter(left)))} keeps {'that' if len(left) == 1 else 'the first'}"
+    return replace(passed, detail=detail)
+
+
+def _listed(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={n}" for name, n in sizes.items())
+
+
 class Problem:
     """A problem's model and case, at the sizes at which the device runs them.
 
     options: those of a check or a study, with the pins that are left for it to keep.
+    shrunk: the real values of the numbers that were made smaller for the device.
     """
 
     def __init__(self, path: str | Path, sizes: Mapping[str, int], options: Mapping[str, Any]) -> None:
@@ -84,45 +130,86 @@ class Problem:
         if any(type(n) is not int or n < 0 for n in sizes.values()) or not isinstance(self._seed, int):
             raise BadInput(f"sizes and the seed are whole numbers, not {dict(sizes)} and {self._seed!r}")
         pinned = [name for name, n in file.numbers.items() if name in pins or n in pins]
-        shrinker = Shrinker(file, sizes, [*sizes, *pinned])
-        self._sizes = shrinker.fitted(self.device)
-        self.shrunk = any(n != file.numbers[name] for name, n in self._sizes.items() if name not in sizes)
+        self._shrinker, self._pins = Shrinker(file, sizes, [*sizes, *pinned]), pins
+        self.options = {**options, "device": self.device}
+        self._pose(self._shrinker.fitted(self.device))
+        self.shrunk = {k: n for k, n in file.numbers.items() if n != self.sizes[k] and k not in sizes}
+
+    def at(self, sizes: dict[str, int]) -> "Problem":
+        (other := copy.copy(self))._pose(sizes)
+        return other
+
+    def restoring(self, name: str) -> "Problem | None":
+        """Return the problem with this size at its real value, if the device can run that."""
+        sizes = self._shrinker.restoring(name, self.sizes, self.device)
+        return self.at(sizes) if sizes else None
+
+    def _pose(self, sizes: dict[str, int]) -> None:
+        self.sizes, file, shrinker, pins = sizes, self._file, self._shrinker, self._pins
         shown = {
             name: n
-            for name, n in self._sizes.items()
+            for name, n in self.sizes.items()
             if (name in shrinker.sizes and n > 1) or n != file.numbers[name]
         }
         told = (f"{k}={n}" + f" (from {file.numbers[k]})" * (n != file.numbers[k]) for k, n in shown.items())
         self.summary = f"It ran at {', '.join(told) or 'the sizes in the file'}."
 
         with self.device, seeded(self.device, self._seed):
-            self._module = file.load(self._sizes)
+            self._module = file.load(self.sizes)
         try:
             self.model = self._built(file.function(self._module, "Model"))
         except _NotBuilt as error:
-            raise BadInput(f"{path}: {error}") from error
-        twins = shrinker.twins(self._sizes)
-        varied = {name: self._sizes[name] for name in shrinker.of_inputs if name not in twins}
+            raise BadInput(f"{file.path}: {error}") from error
+        twins = shrinker.twins(self.sizes)
+        varied = {name: self.sizes[name] for name in shrinker.of_inputs if name not in twins}
         self.case = wb.Case(
             name=" ".join(f"{name}={n}" for name, n in shown.items()) or "example",
-            build=partial(_inputs, file, self._sizes, twins),
+            build=partial(_inputs, file, self.sizes, twins),
             sizes=varied or None,
             shrinks=False,
         )
         leaders = (twins.get(each, each) if isinstance(each, str) else each for each in pins)
         left = [each for each in leaders if not isinstance(each, str) or each in varied]
-        self.options = {**options, "device": self.device, "pin": left}
+        self.options = {**self.options, "pin": left}
 
     def candidate(self, solution: Solution) -> Module:
         """Build a solution with the model's weights. Its copies of the problem's numbers follow those."""
         if isinstance(solution, str | Path):
             file, own = File(solution, self.device), self._file.numbers
-            sizes = {name: self._sizes[name] for name, n in file.numbers.items() if own.get(name) == n}
+            sizes = {name: self.sizes[name] for name, n in file.numbers.items() if own.get(name) == n}
             solution = file.function(file.load(sizes), "ModelNew")
         elif not isinstance(solution, type):
             raise BadInput(f"a solution is a file or a module's class, not a {type(solution).__name__}")
         with running_on(self.device):
             return weights.sharing(self._built(solution), self.model)
+
+    def is_slow(self, solution: Solution) -> bool:
+        """Say whether a solution launches more programs than the interpreter has time for."""
+
+        def note(launch: Launch) -> None:
+            if launch.programs > _MOST_PROGRAMS:
+                raise _TooSlow
+
+        if self.device.type == "cpu":
+            try:
+                with suppress(Exception):  # Whatever it raises is for the check to report.
+                    run = self.case.call(0, self.device).bind(self.candidate(solution))
+                    with running_on(self.device), steering(0, note), torch.no_grad():
+                        run()
+            except _TooSlow:
+                return True
+        return False
+
+    def briefly_judged(self, solution: Solution, limits: variations.Limits) -> Verdict:
+        """Check a solution at these sizes alone."""
+        try:
+            candidate = self.candidate(solution)
+        except BadInput as error:
+            return Verdict(FAILED, str(error))
+        reference = weights.with_constants(self.model, weights.unshared(candidate, self.model))
+        skip = (*limits.skip, *(each for each in variations.KINDS if each != variations.STATE))
+        options = {**self.options, "budget": min(limits.budget, _RESTORED_BUDGET), "skip": skip}
+        return wb.check(candidate, reference, example=self.case, **options)
 
     def cannot_tell(self) -> str:
         """Say why the problem would pass a kernel that is known to be wrong, if it would."""
@@ -153,6 +240,10 @@ class Problem:
 
 class _NotBuilt(BadInput):
     """A model's constructor raised."""
+
+
+class _TooSlow(BaseException):
+    """It passes through a launcher's own handlers."""
 
 
 class _ProblemStudy(Study):

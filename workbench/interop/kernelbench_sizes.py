@@ -20,12 +20,16 @@ Shapes = tuple[torch.Size, ...]
 
 # The interpreter has time for tensors of about 256 by 256.
 _INTERPRETER_ELEMENTS = 1 << 16
+# A trial of one real size makes few calls, so it has time for more.
+_RESTORED_ELEMENTS = 1 << 18
 # The judge holds many float64 copies of each tensor, and a variation may double it.
 _BYTES_PER_ELEMENT = 256
 # The meta device does not make all of an operator's tests, so the CPU confirms a trial of up to this size.
 _CONFIRMED = 1 << 21
 # Halving stops here, which also spares windows, strides, paddings and dimensions.
 _LEAST = 8
+# Beside a real size that is large, the sizes that only the inputs have go further.
+_LEAST_OF_INPUTS = 4
 # A norm over a group of one or two values hardly depends on them.
 _LEAST_GROUP = 4
 _MOST_PARTNERS = 2
@@ -95,7 +99,7 @@ class Shrinker:
             name
             for name in self.of_inputs
             for old, new in zip(self._first.inputs, doubled[name].inputs, strict=False)
-            if len(old) > 2 and old[0] != new[0] and name not in kept
+            if len(old) > 2 and old[0] != new[0]
         ]
         self._tied = [
             name
@@ -107,12 +111,8 @@ class Shrinker:
     def fitted(self, device: torch.device) -> dict[str, int]:
         """Return all the numbers, as small as the interpreter or the GPU's memory needs them."""
         room = memory_of(device) // _BYTES_PER_ELEMENT
-        limit, now = _INTERPRETER_ELEMENTS if device.type == "cpu" else room, self._start
-        while self._trial(now).largest > limit:
-            better = (each for each in self._steps(now, device) if self._is_better(each, now, limit))
-            if (found := next(better, None)) is None:
-                break
-            now = found
+        limit = _INTERPRETER_ELEMENTS if device.type == "cpu" else room
+        now = self._shrunk(self._start, self._free, limit, device)
         if (largest := self._trial(now).largest) > room:
             raise BadInput(
                 f"{self._file.path} makes a tensor of {largest:,} elements, and {device} has memory to "
@@ -121,6 +121,23 @@ class Shrinker:
         if largest <= _CONFIRMED and (real := self._trial(now, "cpu")).error:
             raise self._refusal({name: now[name] for name in self.sizes}, real)
         return now
+
+    def restoring(self, name: str, fitted: Numbers, device: torch.device) -> dict[str, int] | None:
+        """Return numbers in which this one is as it was, and the others small, if the device can run any."""
+        room = memory_of(device) // _BYTES_PER_ELEMENT
+        limit, most = (_INTERPRETER_ELEMENTS, _RESTORED_ELEMENTS) if device.type == "cpu" else (room, room)
+        tied = [x for x in self._tied if name in self._tied and x != name and fitted[x] != self._start[x]]
+        counts = range(_MOST_PARTNERS + 1) if self._start[name] <= most else ()
+        for partners in (each for count in counts for each in combinations(tied, count)):
+            now = {**fitted, **{each: self._start[each] for each in (name, *partners)}}
+            if not self._starves_a_group(now) and self._trial(now).error == self._first.error:
+                free = [each for each in self._free if each not in (name, *partners)]
+                now = self._shrunk(now, free, limit, device, _LEAST_OF_INPUTS)
+                largest = self._trial(now).largest
+                if largest <= most and (largest > _CONFIRMED or not self._trial(now, "cpu").error):
+                    return now
+                break
+        return None
 
     def twins(self, sizes: Numbers) -> dict[str, str]:
         """Map each size of the inputs that cannot change alone to the first such size that it equals."""
@@ -132,14 +149,29 @@ class Shrinker:
         told = ", ".join(f"{name}={n}" for name, n in sizes.items())
         return BadInput(f"{self._file.path} does not run at {told or 'its own sizes'}: {trial.error}")
 
-    def _steps(self, now: Numbers, device: torch.device) -> Iterator[dict[str, int]]:
+    def _shrunk(
+        self, now: dict[str, int], free: list[str], limit: int, device: torch.device, least: int = _LEAST
+    ) -> dict[str, int]:
+        """`least` is where halving stops for a size that only the inputs have."""
+        while self._trial(now).largest > limit:
+            better = (x for x in self._steps(now, free, device, least) if self._is_better(x, now, limit))
+            if (found := next(better, None)) is None:
+                break
+            now = found
+        return now
+
+    def _steps(
+        self, now: Numbers, free: list[str], device: torch.device, least: int
+    ) -> Iterator[dict[str, int]]:
         """A batch goes first. Equal sizes go together if they can, since a solution may rely on a square."""
-        for name in (each for each in self._batches if now[each] > 2):
+        for name in (each for each in self._batches if each in free and now[each] > 2):
             yield {**now, name: 2 if device.type == "cpu" else _halved(now[name])}
-        large = [name for name in self._free if name in self.sizes and now[name] >= 2 * _LEAST]
+        large = [
+            x for x in free if x in self.sizes and now[x] >= 2 * (least if x in self.of_inputs else _LEAST)
+        ]
         for name in sorted(large, key=lambda each: -now[each]):
             equal = [each for each in large if now[each] == now[name]]
-            tied = [x for x in self._tied if name in self._tied and x in self._free and now[x] > 3]
+            tied = [x for x in self._tied if name in self._tied and x in free and now[x] > 3]
             for count in range(_MOST_PARTNERS + 1):
                 for partners in combinations(tied, count):
                     for group in (equal, [name]):
