@@ -104,6 +104,7 @@ class Checker:
                     if self.device.type == "cuda" or not case.shrinks
                     else shrunk(
                         case,
+                        candidate.cases,
                         candidate.operator,
                         candidate.function,
                         partial(self.build, candidate.operator),
