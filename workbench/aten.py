@@ -14,6 +14,7 @@ from torch.nn import Parameter
 
 from workbench.backend import torch_compat
 from workbench.backend.torch_compat import call_untransformed, wrapped_number
+from workbench.kernels.elementwise.layout import span
 
 # The wider unsigned integers are left out, because torch takes them in some calls and raises in others.
 _DTYPES = frozenset(
@@ -113,5 +114,4 @@ def _may_overlap(out: Tensor, x: Tensor) -> bool:
 
 
 def _end(x: Tensor) -> int:
-    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
-    return x.data_ptr() + (last + 1) * x.itemsize
+    return x.data_ptr() + span(x.shape, x.stride()) * x.itemsize

@@ -164,7 +164,6 @@ def lgamma(x: Tensor, out: Tensor | None = None) -> Tensor:
 
 
 @_with_torchs_names
-@_with_torchs_names
 def digamma(x: Tensor, out: Tensor | None = None) -> Tensor:
     """The derivative of lgamma, accurate beside its positive root too."""
     return _digamma(x, out=out)

@@ -47,9 +47,8 @@ def defaults(notebook: Path) -> dict[str, Any]:
         tagged = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ())]
         lines = [line for line in "\n".join(tagged).splitlines() if not line.startswith(("%", "!"))]
         statements = ast.parse("\n".join(lines)).body
-    except (
-        Exception
-    ) as error:  # nbformat answers a damaged file with errors of many types, some without text.
+    # nbformat answers a damaged file with errors of many types, some without text.
+    except Exception as error:
         cause = (str(error) or "its format is not one that nbformat knows").splitlines()[0]
         raise BadInput(f"{notebook} is not a readable notebook: {cause}") from None
     found: dict[str, Any] = {}

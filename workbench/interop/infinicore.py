@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from workbench.kernels.elementwise.promotion import dtype_name
+
 _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -34,7 +36,7 @@ def call(name: str, operator: Callable[..., torch.Tensor], inputs: Sequence[Any]
 
     result = operator(*(_form(name, each) if owns_any(each) else each for each in inputs), out=None)
     if out is None:
-        dtype = getattr(infinicore, str(result.dtype).removeprefix("torch."))
+        dtype = getattr(infinicore, dtype_name(result.dtype))
         out = infinicore.empty(list(result.shape), dtype=dtype, device=device)
     elif tuple(out.shape) != result.shape:
         raise RuntimeError(

@@ -103,3 +103,11 @@ def power_of_two(exponent: tl.tensor, REAL: tl.constexpr) -> tl.tensor:
     """For an int32 exponent in the range of normal numbers."""
     biased = (exponent + REAL.exponent_bias).to(signed(REAL))
     return (biased << REAL.fp_mantissa_width).to(REAL, bitcast=True)
+
+
+@triton.jit
+def rounded_to_odd(precise: tl.tensor) -> tl.tensor:
+    """float64 as float32. An inexact value gets an odd last bit, and so cannot become a tie of 16 bits."""
+    near = precise.to(tl.float32)
+    toward_zero = near.to(tl.int32, bitcast=True) - (tl.abs(near) > tl.abs(precise))
+    return (toward_zero | (near != precise)).to(tl.float32, bitcast=True)

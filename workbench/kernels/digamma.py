@@ -23,11 +23,13 @@ from workbench.kernels.arithmetic import (
     negated,
     polynomial,
     power_of_two,
+    rounded_to_odd,
     smallest_normal,
 )
 from workbench.kernels.bases import E
 from workbench.kernels.coefficients import COTANGENT_TAIL, DIGAMMA_REST
 from workbench.kernels.elementwise import Launch, elementwise
+from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.kernels.primitives import anywhere, from_bfloat16, full_reciprocal, prefetch, signed
 
 TABLES_FILE = Path(__file__).with_name("digamma.npz")
@@ -103,11 +105,7 @@ def by_formula(x: tl.tensor) -> tl.tensor:
 def of_any_float(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """For x widened from `dtype`, a value that rounds to it correctly if it has 16 bits."""
     if dtype.primitive_bitwidth == 16:
-        precise = by_formula(x.to(tl.float64))
-        result = precise.to(tl.float32)
-        # Rounded to odd, an inexact value cannot become a tie of 16 bits.
-        toward_zero = result.to(tl.int32, bitcast=True) - (tl.abs(result) > tl.abs(precise))
-        result = (toward_zero | (result != precise)).to(tl.float32, bitcast=True)
+        result = rounded_to_odd(by_formula(x.to(tl.float64)))
     else:
         result = by_formula(x)
     return result
@@ -125,7 +123,7 @@ def table(dtype: torch.dtype) -> torch.Tensor:
     if dtype.itemsize > 2:
         return torch.zeros(1, dtype=dtype)
     with np.load(TABLES_FILE) as tables:
-        bits = torch.from_numpy(tables[str(dtype).removeprefix("torch.")])
+        bits = torch.from_numpy(tables[dtype_name(dtype)])
     return bits.view(dtype) if dtype == torch.float16 else bits
 
 

@@ -13,10 +13,8 @@ COMMAND = "WORKBENCH_COMMAND"  # the command that would repeat this run
 NOTEBOOK = "WORKBENCH_NOTEBOOK"
 NOTEBOOK_DIGEST = "WORKBENCH_NOTEBOOK_DIGEST"  # The file may be edited while its copy runs.
 AGAIN = "WORKBENCH_AGAIN"  # set when a run is to measure unchanged iterations too
-DEVICE, LOGS = (
-    "WORKBENCH_RUN_DEVICE",
-    "WORKBENCH_RUN_LOGS",
-)  # They are to a script what parameters are to a notebook.
+# These are to a script what parameters are to a notebook.
+DEVICE, LOGS = "WORKBENCH_RUN_DEVICE", "WORKBENCH_RUN_LOGS"
 
 _SECRET = re.compile(r"(.*[-_.]|-*)(token|secret|password|passwd|(api|access)[-_]?key|credentials?)", re.I)
 

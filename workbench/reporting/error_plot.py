@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter
 
-from workbench.reporting.plots import COLOURS, Plot, light_grid, plain
+from workbench.reporting.plots import COLOURS, Plot, light_grid, plain, ulp_scale
 
 _LOOKS = {"reference": (COLOURS[1], 34), "ours": (COLOURS[0], 7)}
 _CELL = 0.04
@@ -83,9 +82,7 @@ def _panel(axes: Axes, frame: pd.DataFrame) -> None:
     labels = {f"{each:g}": place for each, place in zip(ticks, _spread(ticks), strict=True)}
     labels |= {name: place for name, (present, place) in others.items() if present.any()}
     axes.set_xticks([*labels.values()], [*labels], fontsize=8)
-    axes.set_yscale("symlog", linthresh=5, linscale=max(1, np.log10(top) / 2))
-    axes.set_yticks([*range(5), *(10.0**n for n in range(1, 20, 1 + int(np.log10(top)) // 6))], minor=False)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    ulp_scale(axes, top)
     axes.set(ylim=(-0.4, top * (3 if top > 5 else 2.4)), xlabel="first input", ylabel="error, ULP")
     light_grid(axes)
     if drawn:

@@ -9,10 +9,10 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter
 
 from workbench.records.format import FAILED, PASSES, PUBLISHED, WRONG
 from workbench.reporting import passes, tables
+from workbench.reporting.markdown import counted
 from workbench.reporting.plots import (
     COLOURS,
     RATIO,
@@ -22,6 +22,7 @@ from workbench.reporting.plots import (
     plain,
     platform_look,
     ratio_scale,
+    ulp_scale,
     with_contract,
 )
 
@@ -127,7 +128,7 @@ def _count(rows: pd.DataFrame) -> int:
 
 
 def _caption(count: int, total: int, metric: str, across: str) -> str:
-    cases = f"{count:,} case{'s' * (count != 1)}"
+    cases = counted(count, "case")
     if count < total:
         cases = f"The {cases} of {total:,} that several iterations share"
     summed = "worst" if metric == "ulp" else "geometric mean"
@@ -140,9 +141,7 @@ def _scale(axes: Axes, metric: str, values: pd.Series) -> None:
         return
     if metric == "ulp":
         top = max(2.0, values.max())
-        axes.set_yscale("symlog", linthresh=5, linscale=max(1, np.log10(top) / 2))
-        axes.set_yticks([*range(5), *(10.0**n for n in range(1, 20, 1 + int(np.log10(top)) // 6))])
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        ulp_scale(axes, top)
         axes.set_ylim(-0.2, max(1.1 * top, top**1.05))
     else:
         axes.set_ylim(bottom=0)

@@ -138,6 +138,13 @@ def fit_legend(
         legend.remove()
 
 
+def ulp_scale(axes: Axes, top: float) -> None:
+    """The upright axis counts single ULPs up to 5, and is logarithmic from there to `top`."""
+    axes.set_yscale("symlog", linthresh=5, linscale=max(1, np.log10(top) / 2))
+    axes.set_yticks([*range(5), *(10.0**n for n in range(1, 20, 1 + int(np.log10(top)) // 6))])
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+
+
 def with_contract(name: str, rows: pd.DataFrame) -> str:
     """Label these results, and mark those whose errors passed under a looser contract."""
     return plain(name) + " (looser)" * bool((rows.looser & (rows.ulp > 0)).any())

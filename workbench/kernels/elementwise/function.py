@@ -40,7 +40,7 @@ class Elementwise(Configured):
         self.math = definition.math
         self.definition, self._origin = definition, origin
         self._name, self._inputs, self._outputs = definition.name, definition.inputs, len(definition.stored)
-        self._count = len(self._inputs)
+        self.input_count = len(self._inputs)
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._repeats: repeats.Repeats = {}
         self._programs: dict[torch.device, Programs] = {}
@@ -70,7 +70,7 @@ class Elementwise(Configured):
         return partial(self._origin.configure, self.definition.launch, **self.definition.overrides), ()
 
     def __call__(self, *inputs: Any, out: Any = None, **constants: Any) -> Any:
-        if len(inputs) != self._count:
+        if len(inputs) != self.input_count:
             inputs = self._bind(inputs, constants)
         if out is None:
             if (
@@ -113,10 +113,6 @@ class Elementwise(Configured):
                 self._partial[kept] = Elementwise(replace(self.definition, kept=kept, tuned=False))
 
     @property
-    def input_count(self) -> int:
-        return len(self._inputs)
-
-    @property
     def settings(self) -> dict[str, Any]:
         return self.definition.settings
 
@@ -134,7 +130,7 @@ class Elementwise(Configured):
         return self.launch_for(chip_named(target), inputs, constants).kernel
 
     def launch_for(self, chip: Chip, inputs: tuple[Any, ...], constants: dict[str, Any]) -> Compiled:
-        if len(inputs) != len(self._inputs):
+        if len(inputs) != self.input_count:
             inputs = self._bind(inputs, constants := dict(constants))
         tables = partial(self._tables_for, torch.device("cpu"))
         programs = Programs(
@@ -178,7 +174,7 @@ class Elementwise(Configured):
                 requires_grad |= x.requires_grad
             else:
                 return self._dispatch(operands, constants)
-        inputs, outs = operands[: self._count], operands[self._count :]
+        inputs, outs = operands[: self.input_count], operands[self.input_count :]
         requires_grad = requires_grad and not dispatched and is_grad_enabled()
         if requires_grad and outs:
             self._refuse_gradients()
@@ -213,7 +209,7 @@ class Elementwise(Configured):
         return self._programs.get(device)
 
     def _dispatch(self, operands: tuple[Any, ...], constants: Mapping[str, Any]) -> Any:
-        inputs, outs = operands[: self._count], operands[self._count :]
+        inputs, outs = operands[: self.input_count], operands[self.input_count :]
         inputs = tuple(each if isinstance(each, Tensor) else self._number(each) for each in inputs)
         for each in operands if outs else ():
             if isinstance(each, Tensor) and (

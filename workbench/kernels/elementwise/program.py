@@ -89,7 +89,8 @@ class Programs:
         reach = max(walk.grid * walk.rows * walk.columns, *[layout.span(shape, each) for each in strides])
         index_type = "i32" if reach < NARROW_LIMIT else "i64"
         steps = [tuple([step if step < 2 else None for step in each.strides]) for each in walk.axes]
-        form = (id(walk.kernel), *walk[2:6], *walk.vectorised, walk.factors, index_type, *kinds, *steps)
+        block = walk.warps, walk.rows, walk.columns, walk.ragged
+        form = (id(walk.kernel), block, *walk.vectorised, walk.factors, index_type, *kinds, *steps)
         if not (loaded := fixed.loaded.get(form)):
             loaded = fixed.loaded[form] = self._load(
                 self._program(fixed, walk, kinds, steps, result, index_type)

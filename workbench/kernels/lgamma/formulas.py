@@ -4,7 +4,15 @@ import triton
 import triton.language as tl
 
 from workbench.kernels import logarithms
-from workbench.kernels.arithmetic import INFINITY, fma, like, negated, polynomial, smallest_normal
+from workbench.kernels.arithmetic import (
+    INFINITY,
+    fma,
+    like,
+    negated,
+    polynomial,
+    rounded_to_odd,
+    smallest_normal,
+)
 from workbench.kernels.bases import E
 from workbench.kernels.coefficients import LGAMMA_QUOTIENT, STIRLING
 from workbench.kernels.lgamma import negative
@@ -96,11 +104,7 @@ def of_any_float(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """For x widened from `dtype`, a value that rounds to it correctly if it has 16 bits."""
     if dtype.primitive_bitwidth == 16:
         # float32 would misround a few inputs, and which ones depends on the chip's reciprocal.
-        precise = log_gamma(x.to(tl.float64))
-        near = precise.to(tl.float32)
-        # An inexact value gets an odd last bit, and so cannot become a tie of 16 bits.
-        bits = near.to(tl.int32, bitcast=True) - (tl.abs(near) > tl.abs(precise))
-        result = (bits | (near != precise)).to(tl.float32, bitcast=True)
+        result = rounded_to_odd(log_gamma(x.to(tl.float64)))
     else:
         result = log_gamma(x)
     return result
