@@ -1,5 +1,6 @@
 """Writes workbench/kernels/digamma.npz. Run it as `python -m generators.digamma_tables`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gmpy2
@@ -11,15 +12,15 @@ from workbench.checking.oracles import from_oracle
 from workbench.kernels.digamma import TABLES_FILE
 
 
-def every_result(dtype: torch.dtype) -> np.ndarray:
+def every_result(function: Callable[[Any], Any], dtype: torch.dtype) -> np.ndarray:
     inputs = torch.arange(1 << 16).to(torch.int16).view(dtype)
-    [results] = from_oracle(mpfr_oracle(gmpy2.digamma), [inputs], [inputs])
+    [results] = from_oracle(mpfr_oracle(function), [inputs], [inputs])
     # The bits of a NaN can depend on the machine.
     return torch.where(results.isnan(), 0x7FFF, results.view(torch.int16)).numpy()
 
 
 def tables() -> dict[str, Any]:
-    return {"float16": every_result(torch.float16), "bfloat16": every_result(torch.bfloat16)}
+    return {name: every_result(gmpy2.digamma, getattr(torch, name)) for name in ("float16", "bfloat16")}
 
 
 if __name__ == "__main__":

@@ -8,19 +8,13 @@ import torch
 from gmpy2 import mpfr
 
 from generators.coefficients import Fit, interpolate
+from generators.digamma_tables import every_result
 from generators.lgamma_roots import HALVINGS
-from workbench import mpfr_oracle
 from workbench.catalog.functions import lgamma_roots
-from workbench.kernels.lgamma import tabled
+from workbench.kernels.lgamma import octaves, tabled
 
 # Times 2^bits, a pole so far off that its distance rounds to the same power of two from every x.
 _FAR = 2.0**8
-
-
-def every_result(dtype: torch.dtype) -> np.ndarray:
-    oracle = mpfr_oracle(gmpy2.lgamma)
-    inputs = torch.arange(1 << 16).to(torch.int16).view(dtype).tolist()
-    return torch.tensor([oracle(dtype, x) for x in inputs]).to(dtype).view(torch.int16).numpy()
 
 
 def _row(low: float, high: float, roots: list[float], bits: int, length: int) -> list[float]:
@@ -49,15 +43,34 @@ def segments(precision: str, kind: Any) -> np.ndarray:
         table = np.array(
             [_row(i / steps, (i + 1) / steps, roots, bits, length) for i in range(reach * steps)], kind
         )
+    return table.reshape(len(table), -1, 16 // table.itemsize).swapaxes(0, 1).flatten()
+
+
+def _octave_row(row: int, terms: int, bits: int) -> list[float]:
+    steps = octaves.STEPS.value
+    octave, step = divmod(row, steps)
+    unit = mpfr(2) ** (octave - octaves.REACH.value - 1)
+    centre = 2 * unit * (1 + step / steps)
+    constant = gmpy2.lngamma(centre)
+    # Below a power of two, the floats of three bits are twice as close.
+    low = -1 / steps if step else -0.5 / steps
+    fit = Fit(lambda t: (gmpy2.lngamma(centre + t * unit) - constant) / t, low, 1 / steps, terms - 2)
+    return [float(mpfr(each, bits)) for each in (*interpolate(fit), constant)]
+
+
+def by_octave(precision: str, kind: Any) -> np.ndarray:
+    terms, bits = getattr(octaves.TERMS.value, precision), np.finfo(kind).nmant + 1
+    with gmpy2.context(precision=200):
+        table = np.array([_octave_row(row, terms, bits) for row in range(octaves.ROWS.value)], kind)
     return table.T.flatten()
 
 
 def tables() -> dict[str, Any]:
+    wide = {"float32": ("single", np.float32), "float64": ("double", np.float64)}
     return {
-        "float16": every_result(torch.float16),
-        "bfloat16": every_result(torch.bfloat16),
-        "float32": segments("single", np.float32),
-        "float64": segments("double", np.float64),
+        "float16": every_result(gmpy2.lgamma, torch.float16),
+        "bfloat16": every_result(gmpy2.lgamma, torch.bfloat16),
+        **{name: np.concatenate([segments(*each), by_octave(*each)]) for name, each in wide.items()},
     }
 
 

@@ -47,5 +47,6 @@ def _own_cache(monkeypatch, tmp_path_factory):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    """Makes the interpreter use many programs on small tensors, as a GPU does."""
+    """Makes small tensors take many programs, and the walks of large ones."""
     monkeypatch.setattr(geometry, "INTERPRETER_BLOCK", 256)
+    monkeypatch.setattr(geometry, "_SMALL", 1 << 10)

@@ -64,6 +64,14 @@ def test_every_segment_of_lgammas_table(dtype, device):
 
 
 @pytest.mark.parametrize("dtype", FLOATS[2:])
+def test_every_octave_of_lgammas_table_and_those_beyond(dtype, device):
+    edges = torch.outer(2.0 ** torch.arange(-124, 121, dtype=dtype), torch.arange(9, 17, 2) / 8).flatten()
+    x = torch.cat([edges, torch.nextafter(edges, edges / 2), edges * (1 - torch.rand_like(edges) / 5)])
+    [wanted] = oracles.from_oracle(catalog.OPERATORS["lgamma"].oracle, [x := x.to(device)], [x])
+    assert ulp.distance(ops.lgamma(x), wanted).max() <= 2
+
+
+@pytest.mark.parametrize("dtype", FLOATS[2:])
 def test_an_lgamma_does_not_depend_on_its_neighbours(dtype, device):
     """Blocks and warps take different branches, by what else they hold."""
     groups = [torch.rand(4096, dtype=dtype, device=device) * 0.4 + low for low in (0, 1, 5, -3, -50)]

@@ -12,6 +12,8 @@ from workbench.backend.device import Platform, chip_named
 from workbench.cases.call import Call
 from workbench.kernels.copysign import copysign
 from workbench.kernels.division import div, fast_div
+from workbench.kernels.elementwise.program import Programs
+from workbench.kernels.elementwise.promotion import describe
 from workbench.kernels.exponentials import exp
 from workbench.kernels.gcd import gcd
 from workbench.kernels.lcm import lcm
@@ -49,12 +51,14 @@ def pair(layout, n=2048, dtype=torch.float16):
         "outer": (e(n, 1), e(1, n)),
         "row": (e(n, n), e(n)),
         "odd row": (e(n, n + 1), e(n + 1)),
+        "odd outer": (e(n, 1), e(1, n + 1)),
         "padded": (e(n, n + 25)[:, : n - 6], e(n, n + 25)[:, : n - 6]),
         "channels": (e(n, 32), e(32)),
     }[layout]
 
 
-LAYOUTS = ["dense", "odd length", "offset", "mixed", "outer", "row", "odd row", "padded", "channels"]
+LAYOUTS = ["dense", "odd length", "offset", "mixed", "outer", "row", "odd outer", "channels"]
+LAYOUTS += (GATHERED := ["odd row", "padded"])
 
 
 def compiled(kernel, target, dtype):
@@ -94,17 +98,19 @@ def test_a_chip_with_slow_float64_gets_none():
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_89", "sm_90"])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_layouts_keep_16_byte_loads_and_stores(layout, target):
+def test_layouts_keep_their_vectors(layout, target):
     ptx = copysign.compile_for(target, *pair(layout)).asm["ptx"]
-    assert re.search(r"ld\.global\.(v4\.b32|v2\.b64)", ptx)
-    assert "st.global.v4.b32" in ptx
-    if layout not in ("odd length", "outer"):  # the last block, and the column, are read singly
+    words = "v2" if layout in GATHERED else "v4"
+    assert f"st.global.{words}.b32" in ptx
+    assert (f"ld.global.{words}.b32" in ptx) == (layout not in ("padded", "odd outer"))
+    if layout in ("dense", "mixed", "row", "channels"):  # Others read an edge or a column singly.
         assert "ld.global.b16" not in ptx
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts_compile_for_amd(layout):
-    assert "store_dwordx4" in nextafter.compile_for("gfx942", *pair(layout)).asm["amdgcn"]
+    store = "store_dwordx2" if layout in GATHERED else "store_dwordx4"
+    assert store in nextafter.compile_for("gfx942", *pair(layout)).asm["amdgcn"]
 
 
 @pytest.mark.parametrize("layout", ["mixed", "outer", "padded"])
@@ -120,11 +126,17 @@ def test_packed_assembly_compiles_on_a_broadcast_column_with_any_block(block, wi
 
 
 def test_new_sizes_share_a_few_binaries():
-    sizes = [2, 15, 16, 17, 48, 1000, 1024, 4097, 65536, 10**6 + 1]
-    assert len({copysign.compile_for("sm_90", empty(n), empty(n)).hash for n in [1, *sizes]}) == 2
+    def binaries(*calls):
+        chip = chip_named("sm_90")
+        programs = Programs(copysign.definition, chip.platform, 32, lambda _: [], lambda program: program)
+        return len({programs.prepare(x, describe(copysign.definition, x), {}).loaded for x in calls})
+
+    sizes = [2, 15, 16, 17, 48, 100, 504, 1000, 1024, 4097, 65536, 10**6 + 1]
+    assert binaries(*[(empty(n), empty(n)) for n in [1, *sizes]]) == 2
     for shapes in (lambda m, n: (empty(m, n), empty(n)), lambda m, n: (empty(m, n), empty(n, m).t())):
-        hashes = {copysign.compile_for("sm_90", *shapes(m, n)).hash for m, n in product(sizes[:8], sizes[:9])}
-        assert len(hashes) <= 4
+        assert binaries(*[shapes(m, n) for m, n in product(sizes[:7], repeat=2)]) <= 4
+        # A sequence length changes at every step, and the width beside it stays.
+        assert max(binaries(*[shapes(m, n) for m in range(200, 9000, 37)]) for n in (77, 768, 4097)) <= 4
 
 
 def test_launch_settings_can_differ_by_target():
@@ -135,7 +147,7 @@ def test_launch_settings_can_differ_by_target():
 @pytest.mark.parametrize(("model", "loads"), [("NVIDIA H100", 4), ("NVIDIA H200", 1)])
 def test_a_lone_16_bit_input_has_its_devices_loads_in_flight(model, loads):
     chip = chip_named("sm_90")._replace(platform=Platform(model, "nvidia"))
-    [(_, launch, _)] = launches(rad2deg, Call(empty(1 << 20)), chip)
+    [(_, launch, _)] = launches(rad2deg, Call(empty(1 << 24)), chip)
     assert launch.kernel.asm["ptx"].count("ld.global.v4") == loads
 
 

@@ -148,7 +148,9 @@ def test_a_changed_default_of_the_engine_is_measured_again_and_makes_nothing_sta
 ):
     measured()
     walk = geometry.Planner.walk
-    monkeypatch.setattr(geometry.Planner, "walk", lambda self: walk(self)._replace(warps=2))
+    monkeypatch.setattr(
+        geometry.Planner, "walk", lambda self: walk(self)._replace(form=walk(self).form._replace(warps=2))
+    )
     assert measured() and not wb.read_logs(tmp_path, "s").stale.any()
 
 

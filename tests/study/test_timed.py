@@ -43,6 +43,16 @@ def test_one_buffer_for_every_result_is_wrong(reference, tmp_path):
     assert rows.status[0] == "wrong" and "returned the same memory" in rows.reason[0]
 
 
+def test_a_case_may_name_its_own_timer(few_calls, tmp_path):
+    (tmp_path / "cases.csv").write_text("op,dtype,shape,timer\nneg,int32,64,\nneg,int32,32,Kernel\n")
+    cases = wb.read_cases(tmp_path / "cases.csv")
+    study = wb.Study("neg", torch.neg, cases, device="cpu", logs=tmp_path, timer=BRIEF, other_layouts=False)
+    timed_by(ScriptedClock(), study).iterate("x", lambda x: 0 - x)
+    assert study.results().dropna(subset="time_us").timer.tolist() == ["do_bench", "kernel"]
+    with pytest.raises(ValueError, match="a case's timer is one of do_bench, kernel, graph, not 'fast'"):
+        wb.Case("int32", 8, timer="fast")
+
+
 def test_a_remembered_result_is_charged_in_full(few_calls, tmp_path):
     clock, seen = ScriptedClock(), {}
 

@@ -14,6 +14,7 @@ from workbench.cases import values as ranges
 from workbench.cases.call import Call, as_call
 from workbench.errors import BadInput
 from workbench.kernels.elementwise.promotion import dtype_name
+from workbench.records.format import TIMERS
 
 # Each layout maps to the number of dimensions that it needs.
 LAYOUTS = {
@@ -48,6 +49,7 @@ class Case:
     flops: its floating-point operations, for a rate beside the time.
     sizes: whole numbers by name, which are logged, plotted against, shrunk and varied.
     shrinks: whether it may be made smaller for the interpreter.
+    timer: a Timer's method for this case, in place of the study's. Small cases need "kernel".
     """
 
     dtype: Any = None
@@ -63,8 +65,11 @@ class Case:
     flops: int | None = None
     sizes: Mapping[str, int] | None = field(default=None, hash=False)
     shrinks: bool = True
+    timer: str = ""
 
     def __post_init__(self) -> None:
+        if self.timer not in ("", *TIMERS):
+            raise BadInput(f"a case's timer is one of {', '.join(TIMERS)}, not {self.timer!r}")
         for name in ("bytes", "flops"):
             if (count := getattr(self, name)) is not None:
                 if not isinstance(count, Real) or not 1 <= float(count) < inf:

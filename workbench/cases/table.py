@@ -6,7 +6,7 @@ from workbench.cases.case import Case
 from workbench.errors import BadInput
 from workbench.records.csv_rows import parse_shape, read_table
 
-_COLUMNS = ("op", "case", "dtype", "shape", "layout", "out", "values")
+_COLUMNS = ("op", "case", "dtype", "shape", "layout", "out", "values", "timer")
 _UNITS = {"shape": "elements?"}
 _KINDS = {"fp": "float", "f": "float", "bf": "bfloat", "i": "int", "u": "uint"}
 _DTYPES = {f"{short}{bits}": f"{kind}{bits}" for short, kind in _KINDS.items() for bits in (8, 16, 32, 64)}
@@ -15,7 +15,7 @@ _YES_OR_NO = {"yes": True, "true": True, "1": True, "no": False, "false": False,
 
 
 def read_cases(path: str | Path) -> list[Case]:
-    """Read a table with the columns op, dtype and shape, and optionally case, layout, out and values.
+    """Read a table with the columns op, dtype and shape, and optionally case, layout, out, values, timer.
 
     The file's name becomes each case's group.
     """
@@ -33,6 +33,7 @@ def read_cases(path: str | Path) -> list[Case]:
                 name=row["case"],
                 operator=row["op"],
                 group=Path(path).stem,
+                timer=row["timer"].lower(),
             )
             if (case.operator, case.name) in cases:
                 raise BadInput(f"{case.operator} already has a case named {case.name!r}")

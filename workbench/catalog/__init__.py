@@ -111,8 +111,9 @@ def usual_dtype(operator: Operator) -> torch.dtype:
 
 
 def usual_values(operator: Operator, dtype: torch.dtype | str) -> list[str]:
-    """The first and last range of values that the shipped tables have for it, or else a Case's default."""
+    """The first and last range of values of its large cases in the shipped tables, or a Case's default."""
     cases = [case for name in ("pr_cases", "hard_cases") for case in read_cases(table(name))]
+    cases = [case for case in cases if not case.timer]
     wanted = (operator.name.removeprefix("fast_"), parse_dtype(dtype))
     found = [c.values for c in cases if (c.operator, c.dtype) == wanted and "number" not in c.values]
     return list(dict.fromkeys(found[:1] + found[-1:])) or [""]

@@ -140,11 +140,14 @@ def _wide_gcd(a: tl.tensor, b: tl.tensor, width: tl.tensor) -> tl.tensor:
     """Plus or minus the gcd of int32 or int64 values up to `width`. Integer steps shrink them for a float."""
     REAL: tl.constexpr = tl.float64 if a.dtype == tl.int64 and has_fast_float64() else tl.float32
     x, y = a.to(tl.float32), b.to(tl.float32)
+    swap = tl.abs(x) < tl.abs(y)
+    a, b, x, y = tl.where(swap, b, a), tl.where(swap, a, b), tl.where(swap, y, x), tl.where(swap, x, y)
     # `rounder` allows quotients up to 2^(m-1), and the rough reciprocal may add 5.2%.
     while width > 0.9 * 2.0 ** (REAL.fp_mantissa_width - 1):
         for step in tl.static_range(5 if a.dtype == tl.int64 else 4):
-            # Accurate steps dispose of huge quotients, and rough ones spare the special-function unit.
-            inverse = reciprocal(-y) if step < 2 else rough_negative_reciprocal(y)
+            # A huge quotient takes accurate steps, and a small b is the divisor of every second one.
+            # The rough steps between them spare the special-function unit.
+            inverse = reciprocal(-y) if step % 2 == 0 else rough_negative_reciprocal(y)
             # The true result fits the type, so it does not matter if the product wraps.
             a, b = b, a + nearest_integer(x * inverse, a.dtype) * b
             x, y = y, b.to(tl.float32)

@@ -176,6 +176,30 @@ def prefetch(table: tl.tensor, BYTES: tl.constexpr) -> None:
 
 
 @triton.jit
+def load_vector(pointer: tl.tensor) -> tl.tuple:
+    """The four float32 or two float64 at each of these pointers, which must be multiples of 16 bytes."""
+    REAL: tl.constexpr = pointer.dtype.element_ty
+    if not has_ptx():
+        values: tl.tuple = ()
+        for i in tl.static_range(128 // REAL.primitive_bitwidth):
+            values += (tl.load(pointer + i),)
+    elif REAL == tl.float64:
+        values = tl.inline_asm_elementwise(
+            "ld.global.nc.v2.f64 {$0, $1}, [$2];", "=d,=d,l", [pointer], (tl.float64, tl.float64), True, 1
+        )
+    else:
+        values = tl.inline_asm_elementwise(
+            "ld.global.nc.v4.f32 {$0, $1, $2, $3}, [$4];",
+            "=f,=f,=f,=f,l",
+            [pointer],
+            (tl.float32, tl.float32, tl.float32, tl.float32),
+            True,
+            1,
+        )
+    return values
+
+
+@triton.jit
 def largest(x: tl.tensor) -> tl.tensor:
     """The largest of a block of int32, or a scalar itself."""
     if len(x.shape) > 0:

@@ -12,6 +12,7 @@ from workbench.profiling import statistics
 from workbench.profiling.buffers import Buffers
 from workbench.profiling.clock import CLEARING_US, Clock, Step
 from workbench.profiling.floor import Traffic
+from workbench.records.format import TIMERS
 
 Contender = Callable[[Call], Step]
 Steps = Callable[[int], list[Step]]
@@ -44,7 +45,7 @@ class Timer:
     confidence: float = 0.99
 
     def __post_init__(self) -> None:
-        if self.method not in ("do_bench", "kernel", "graph"):
+        if self.method not in TIMERS:
             raise BadInput(f"the timer's method is 'do_bench', 'kernel' or 'graph', not {self.method!r}")
         if not isinstance(self.rounds, int) or self.rounds < 5:
             raise BadInput(f"an interval needs at least 5 rounds, not {self.rounds!r}")

@@ -15,6 +15,7 @@ VERSION = 1
 PASSED, WRONG, FAILED, NOT_RUN = "passed", "wrong", "failed", "not run"
 MISSING = "missing"  # A record says "not run" and `interrupted` for it, since format 1 has four statuses.
 PASSES = FORWARD, BACKWARD, STEP = "forward", "backward", "forward and backward"
+TIMERS = "do_bench", "kernel", "graph"
 MEASURED, IMPORTED, PUBLISHED = "measured", "imported", "published"
 
 _MOST_BYTES = 512 << 20

@@ -79,7 +79,7 @@ def timed(
             logged = _same_run(entry, result)
             logged = (
                 logged
-                if logged and results.timed_alike(logged, result, bench.timer, bench.compiled)
+                if logged and results.timed_alike(logged, result, bench.timer_for(case), bench.compiled)
                 else None
             )
             verdicts, measurement = bench.time(

@@ -68,7 +68,9 @@ class Bench:
                         **baselines,
                         **watched,
                     }
-                    measurement = measure(contenders, call, traffic, self.timer, self.clock, watched)
+                    measurement = measure(
+                        contenders, call, traffic, self.timer_for(case), self.clock, watched
+                    )
         except ContenderError as error:
             if error.name not in judged:
                 raise error.__cause__ or error from None
@@ -81,6 +83,9 @@ class Bench:
             )
             return Timed(rest.verdicts | {error.name: verdict}, rest.measurement)
         return Timed({name: _over_all_calls(each) for name, each in envelopes.items()}, measurement)
+
+    def timer_for(self, case: Case) -> Timer:
+        return replace(self.timer, method=case.timer or self.timer.method)
 
     def _blamed(self, error: Exception | str, function: Function) -> Verdict:
         if isinstance(error, str):

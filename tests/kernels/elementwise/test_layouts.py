@@ -1,3 +1,4 @@
+import random
 from math import prod
 
 import pytest
@@ -75,6 +76,18 @@ def test_any_out_view_is_written_and_nothing_around_it(dtype, device):
     check()
 
 
+@pytest.mark.parametrize("layout", ["offset", "mixed", "outer", "row", "padded"])
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float16, torch.float32])
+def test_randomly_drawn_sizes(dtype, layout, device, monkeypatch):
+    """They are large enough to hold several periods, or several blocks in a row."""
+    monkeypatch.setattr(geometry, "INTERPRETER_BLOCK", 1 << 14)
+    rng = random.Random(f"{dtype} {layout}")
+    for width in [rng.randrange(2, 9), rng.randrange(9, 700), rng.randrange(20_000, 60_000)]:
+        case = wb.Case(dtype, (rng.randrange(200_000, 300_000) // width, width), layout)
+        a, b = case.arguments(2, device)
+        assert_same(difference(a, b), a - b)
+
+
 def layouts(make):
     return {
         "odd length": (make(5003), make(5003)),
@@ -88,6 +101,9 @@ def layouts(make):
         "column": (make(9, 301), make(9, 1)),
         "padded": (make(9, 331)[:, 2:302], make(9, 305)[:, :300]),
         "narrow": (make(500, 3), make(3)),
+        "several periods": (make(2503, 7), make(2503, 1)),
+        "few odd rows": (make(3, 9001), make(9001)),
+        "stepped": (make(5001)[::2], make(7503)[::3]),
         "sliding windows": (make(300).unfold(0, 80, 1), make(221, 80)),
         "rank 9": (make(*[2] * 9), make(*[2] * 9).permute(8, 0, 7, 1, 6, 2, 5, 3, 4)),
         "empty": (make(0, 5), make(5)),

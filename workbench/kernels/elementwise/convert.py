@@ -97,3 +97,21 @@ def _negate(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     else:
         x = 0 - x
     return x
+
+
+@triton.jit
+def apply(
+    values: tl.tuple, tables: tl.tuple, constants: tl.tuple, MATH: tl.constexpr, SPEC: tl.constexpr
+) -> tl.tuple:
+    """Run the math, and return the results that are to be stored, as memory holds them."""
+    results = MATH(*values, *tables, *constants)
+    tl.static_assert(results is not None, "the function returned nothing; so does libdevice on the CPU")
+    if isinstance(results, tl.tensor):
+        results = (results,)
+    tl.static_assert(
+        len(results) == SPEC.returned, "the function must return as many values as `outputs` says"
+    )
+    stored: tl.tuple = ()
+    for i in tl.static_range(SPEC.outputs):
+        stored += (to_memory(results[SPEC.stored[i]], SPEC, SPEC.inputs + i),)
+    return stored

@@ -79,8 +79,18 @@ class Definition(Configured):
         return tuple(i for i, dtype in enumerate(self.outputs) if dtype is None or dtype.is_floating_point)
 
     @cached_property
+    def promotions(self) -> dict[Any, Any]:
+        """`promotion.describe` keeps its answers here."""
+        return {}
+
+    @cached_property
     def has_fused_backward(self) -> bool:
         return isinstance(self.backward, Configured)
+
+    @cached_property
+    def has_plain_backward(self) -> bool:
+        """Whether the fused backward pass takes just one gradient and the inputs."""
+        return self.has_fused_backward and len(self.outputs) == 1 and not self.shared_constants
 
     @cached_property
     def shared_constants(self) -> tuple[str, ...]:

@@ -31,6 +31,9 @@ def gradients(
     backward: Any = definition.backward
     if backward is None:
         raise NotImplementedError(f"{definition.name} has no gradient: give @elementwise a backward=")
+    if definition.has_plain_backward and all(needed) and grads[0] is not None:
+        results = backward(grads[0], *inputs)
+        return [*results] if len(inputs) > 1 else [results]
     given = {place: grad for place, grad in zip(definition.stored, grads, strict=True) if grad is not None}
     wanted = tuple([position for position, needs in enumerate(needed) if needs])
     found: list[Tensor | None] = [None] * len(inputs)
@@ -109,14 +112,16 @@ def batched(
 
 
 def eager_function(definition: Definition) -> Any:
-    """Autograd without the dispatcher. `apply` takes a plan, its arguments, the constexprs and the inputs."""
+    """Autograd without the dispatcher. It takes a plan, its arguments and the constexprs, then the inputs."""
 
     def forward(ctx: Any, call: tuple[Any, list[Any], Mapping[str, Any]], *inputs: Any) -> Any:
         plan, arguments, constants = call
         save(definition, ctx, inputs, constants)
         return plan.run(inputs, arguments)
 
-    return _function(definition, forward=forward)
+    # `Function.apply` only adds work for torch.func, whose calls never come this way.
+    function: Any = super(torch.autograd.Function, _function(definition, forward=forward))
+    return function.apply
 
 
 def transformed_function(definition: Definition, op: Callable[..., Any], call: Callable[..., Any]) -> Any:
@@ -144,13 +149,16 @@ def transformed_function(definition: Definition, op: Callable[..., Any], call: C
 
 def save(definition: Definition, ctx: Any, inputs: Sequence[Any], constants: Mapping[str, Any]) -> None:
     ctx.set_materialize_grads(False)
-    ctx.constants, ctx.numbers = constants, [None if isinstance(x, Tensor) else x for x in inputs]
+    tensors = [x if isinstance(x, Tensor) else None for x in inputs]
+    ctx.constants = constants
+    ctx.numbers = {i: inputs[i] for i, x in enumerate(tensors) if x is None}
     if definition.backward is not None:
-        ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in inputs])
+        ctx.save_for_backward(*tensors)
 
 
-def saved(ctx: Any) -> list[Any]:
-    return [number if x is None else x for x, number in zip(ctx.saved_tensors, ctx.numbers, strict=False)]
+def saved(ctx: Any) -> Sequence[Any]:
+    tensors, numbers = ctx.saved_tensors, ctx.numbers
+    return [numbers.get(i, x) for i, x in enumerate(tensors)] if numbers else tensors
 
 
 def _function(definition: Definition, **methods: Callable[..., Any]) -> Any:

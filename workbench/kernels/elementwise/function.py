@@ -54,7 +54,7 @@ class Elementwise(Configured):
             else None
         )
         self.op = registration.register(definition, partial(self._run, dispatched=True), self)
-        self._eager = derivatives.eager_function(definition).apply
+        self._eager = derivatives.eager_function(definition)
         self._transformed = derivatives.transformed_function(definition, self._call_op, self).apply
 
     def __repr__(self) -> str:

@@ -14,10 +14,10 @@ class Dimension(NamedTuple):
 
 
 def broadcast_strides(tensor: torch.Tensor, shape: Sequence[int]) -> tuple[int, ...]:
-    if tensor.shape == shape:
+    if (sizes := tensor.shape) == shape:
         return tensor.stride()
-    missing = len(shape) - tensor.dim()
-    own = zip(tensor.shape, tensor.stride(), shape[missing:], strict=True)
+    missing = len(shape) - len(sizes)
+    own = zip(sizes, tensor.stride(), shape[missing:], strict=True)
     return (0,) * missing + tuple([stride if size == wanted else 0 for size, stride, wanted in own])
 
 
@@ -38,6 +38,13 @@ def result_strides(
 ) -> tuple[int, ...]:
     """The strides that torch gives a new result, down to those of its size-1 dimensions."""
     first = tensors[0]
+    if (
+        type(sum(shape)) is int
+        and 1 not in shape
+        and all(map(torch.Tensor.is_contiguous, tensors))
+        and 0 not in shape
+    ):
+        return _packed(shape, range(len(shape))[::-1])
     if all_tensors and all(tensor.shape == first.shape for tensor in tensors):
         if all(tensor.is_contiguous() for tensor in tensors):
             return _packed(shape, range(len(shape))[::-1])
@@ -84,15 +91,13 @@ def _fastest_first(shape: Sequence[int], operands: Sequence[Sequence[int]]) -> l
 
 def merge(shape: Sequence[int], operands: Sequence[Sequence[int]], lead: int) -> list[Dimension]:
     """Dimensions in operand `lead`'s memory order, fastest first, merged wherever all operands allow."""
-    dimensions = [
-        Dimension(*each) for each in zip(shape, zip(*operands, strict=True), strict=True) if each[0] > 1
-    ]
     merged: list[Dimension] = []
-    for dimension in sorted(dimensions, key=lambda each: each.strides[lead]):
-        if merged and dimension.strides == tuple([step * merged[-1].size for step in merged[-1].strides]):
-            merged[-1] = Dimension(merged[-1].size * dimension.size, merged[-1].strides)
-        else:
-            merged.append(dimension)
+    following = None
+    for _, size, strides in sorted(zip(operands[lead], shape, zip(*operands, strict=True), strict=True)):
+        if size > 1:
+            whole = Dimension(merged[-1].size * size, merged.pop().strides) if strides == following else None
+            merged.append(whole or Dimension(size, strides))
+            following = tuple([step * size for step in strides])
     return merged or [Dimension(1, (1,) * len(operands))]
 
 

@@ -8,14 +8,16 @@ import triton.language as tl
 
 from workbench.backend.device import Platform
 from workbench.backend.program import Program, Slot
-from workbench.kernels.elementwise import geometry, layout, settings, winners
+from workbench.kernels.elementwise import geometry, layout, settings, walks, winners
 from workbench.kernels.elementwise.definition import Constant, Definition
-from workbench.kernels.elementwise.geometry import VECTOR_BYTES, Memory, Walk
+from workbench.kernels.elementwise.gathers import gathers
+from workbench.kernels.elementwise.geometry import VECTOR_BYTES, Walk
 from workbench.kernels.elementwise.promotion import TRITON_DTYPES, Result
 from workbench.kernels.elementwise.spec import Operand, Spec
 
 # Indices are 32-bit while every offset, with a block's overhang, stays below 2^31.
 NARROW_LIMIT = (1 << 31) - (1 << 21)
+_KERNELS = {"flat": walks.flat, "tiles": walks.tiles, "chunks": walks.chunks, "gathers": gathers}
 
 
 class Prepared(NamedTuple):
@@ -60,16 +62,17 @@ class Programs:
         kinds: list[tuple[torch.dtype | None, bool]] = []
         for each in operands:
             if isinstance(each, torch.Tensor):
+                dtype = each.dtype
                 strides.append(layout.broadcast_strides(each, shape))
-                memory.append(Memory(each.itemsize, misalignment(each)))
-                kinds.append((each.dtype, each.is_neg()))
+                memory.append((dtype.itemsize, misalignment(each)))
+                kinds.append((dtype, each.is_neg()))
             else:
                 strides.append((0,) * len(shape))
-                memory.append(Memory(4, 0))
+                memory.append((4, 0))
                 kinds.append((None, False))
         for dtype in result.dtypes[len(operands) - inputs :]:
             strides.append(result.strides)
-            memory.append(Memory(dtype.itemsize, 0))
+            memory.append((dtype.itemsize, 0))
             kinds.append((dtype, False))
         dimensions = layout.merge(shape, strides, lead=inputs)
         if dimensions[0].size == 1:  # a single element, which is all that a number is
@@ -77,7 +80,7 @@ class Programs:
         dense = (
             len(dimensions) == 1
             and set(dimensions[0].strides) == {1}
-            and all(kinds[i][0] == common and not memory[i].misalignment for i in range(inputs))
+            and all(kinds[i][0] == common and not memory[i][1] for i in range(inputs))
         )
         # 1, 1.0 and True are equal keys, and their texts are not.
         if not (fixed := self._fixed.get(key := (common, dense, repr(constants)))):
@@ -86,14 +89,14 @@ class Programs:
             dimensions, memory, inputs, fixed.launch, self._warp_size, self._platform
         ).walk()
 
-        reach = max(walk.grid * walk.rows * walk.columns, *[layout.span(shape, each) for each in strides])
+        form = walk.form
+        reach = max(
+            walk.grid * form.rows * form.columns, sum([size * max(steps) for size, steps in dimensions])
+        )
         index_type = "i32" if reach < NARROW_LIMIT else "i64"
-        steps = [tuple([step if step < 2 else None for step in each.strides]) for each in walk.axes]
-        block = walk.warps, walk.rows, walk.columns, walk.ragged
-        form = (id(walk.kernel), block, *walk.vectorised, walk.factors, index_type, *kinds, *steps)
-        if not (loaded := fixed.loaded.get(form)):
-            loaded = fixed.loaded[form] = self._load(
-                self._program(fixed, walk, kinds, steps, result, index_type)
+        if not (loaded := fixed.loaded.get(compiled_for := (form, index_type, *kinds))):
+            loaded = fixed.loaded[compiled_for] = self._load(
+                self._program(fixed, walk, kinds, result, index_type)
             )
         addresses = tuple(map(torch.Tensor.data_ptr, fixed.tables))
         return Prepared(loaded, walk.grid, (addresses, fixed.constexprs, walk.arguments, None, None))
@@ -113,24 +116,31 @@ class Programs:
         fixed: _Fixed,
         walk: Walk,
         kinds: Sequence[tuple[torch.dtype | None, bool]],
-        steps: Sequence[tuple[int | None, ...]],
         result: Result,
         index_type: str,
     ) -> Program:
         definition, inputs = self._definition, len(self._definition.inputs)
+        form, (_, divisors, strides) = walk.form, walk.arguments
         slots, described = [], []
         for position, computed in enumerate([result.common] * inputs + [*result.dtypes]):
-            (given, negated), own_steps = kinds[position], [each[position] for each in steps]
+            (given, negated), own_steps = kinds[position], [each[position] for each in form.steps]
             dtype = given or _number_dtype(computed)
+            alignment = form.lanes[position] * dtype.itemsize
             if given is None:
                 slots.append(Slot(_type_name(TRITON_DTYPES[dtype])))
             else:
                 as_bits = definition.bits and (position < inputs or dtype == computed)
-                slots.append(
-                    _pointer(dtype, as_bits, VECTOR_BYTES if walk.vectorised[position] else dtype.itemsize)
-                )
+                slots.append(_pointer(dtype, as_bits, dtype.itemsize if form.shifted else alignment))
             described.append(
-                Operand(TRITON_DTYPES[dtype], TRITON_DTYPES[computed], given is None, negated, *own_steps)
+                Operand(
+                    TRITON_DTYPES[dtype],
+                    TRITON_DTYPES[computed],
+                    given is None,
+                    negated,
+                    alignment,
+                    position in form.realigned,
+                    *own_steps,
+                )
             )
         spec = Spec(
             tuple(described),
@@ -139,19 +149,28 @@ class Programs:
             len(definition.outputs),
             definition.stored,
             definition.bits,
-            walk.rows,
-            walk.columns,
-            walk.ragged,
+            form.rows,
+            form.columns,
+            form.ragged,
+            form.shifted,
+            form.downward,
         )
+        # Where a walk is shifted, it tells the compiler itself which addresses are aligned.
+        steps = [
+            (1 if form.shifted else lanes,) * len(each)
+            for lanes, each in zip(form.lanes, strides, strict=True)
+        ]
         parameters = (
             tuple(slots),
             tuple(Slot("*" + _type_name(TRITON_DTYPES[table.dtype])) for table in fixed.tables),
             fixed.constexprs,
-            _slots(index_type, walk.factors),
+            _slots(index_type, (form.multiples, ((1, 1, 1),) * len(divisors), tuple(steps))),
             definition.math,
             spec,
         )
-        return Program(walk.kernel, parameters, walk.warps, fixed.launch.stages, fixed.launch.registers)
+        return Program(
+            _KERNELS[form.kernel], parameters, form.warps, fixed.launch.stages, fixed.launch.registers
+        )
 
 
 def misalignment(tensor: torch.Tensor) -> int:

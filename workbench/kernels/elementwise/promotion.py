@@ -38,12 +38,29 @@ class Result(NamedTuple):
 
 
 def describe(definition: Definition, inputs: Sequence[Any]) -> Result:
-    name = definition.name
     tensors = [each for each in inputs if isinstance(each, torch.Tensor)]
+    for tensor in tensors:
+        check_supported(definition.name, tensor)
+    # Only this much of the inputs decides the dtypes and the device, so a new shape need not repeat that.
+    key = (
+        torch.get_default_dtype(),
+        *[(x.dtype, x.device, not x.ndim) if isinstance(x, torch.Tensor) else type(x) for x in inputs],
+    )
+    if not (promoted := definition.promotions.get(key)):
+        promoted = definition.promotions[key] = _promoted(definition, inputs, tensors)
+    common, dtypes, device = promoted
+    shape = _broadcast_shape(definition.name, tensors)
+    return Result(
+        common, dtypes, shape, layout.result_strides(shape, tensors, len(tensors) == len(inputs)), device
+    )
+
+
+def _promoted(
+    definition: Definition, inputs: Sequence[Any], tensors: Sequence[torch.Tensor]
+) -> tuple[torch.dtype, tuple[torch.dtype, ...], torch.device]:
+    name = definition.name
     if not tensors:
         raise TypeError(f"{name} needs at least one tensor among its inputs")
-    for tensor in tensors:
-        check_supported(name, tensor)
     common = common_dtype(inputs)
     if definition.to_float and not common.is_floating_point:
         common = torch.get_default_dtype()
@@ -52,10 +69,11 @@ def describe(definition: Definition, inputs: Sequence[Any]) -> Result:
     if definition.dtypes is not None and common not in definition.dtypes:
         supported = ", ".join(dtype_name(dtype) for dtype in definition.dtypes)
         raise TypeError(f"{name} does not support {dtype_name(common)}; it takes {supported}")
-    shape = _broadcast_shape(name, tensors)
-    strides = layout.result_strides(shape, tensors, all_tensors=len(tensors) == len(inputs))
-    dtypes = tuple([definition.outputs[each] or common for each in definition.stored])
-    return Result(common, dtypes, shape, strides, _device(name, tensors))
+    return (
+        common,
+        tuple([definition.outputs[each] or common for each in definition.stored]),
+        _device(name, tensors),
+    )
 
 
 def check_supported(name: str, tensor: torch.Tensor) -> None:

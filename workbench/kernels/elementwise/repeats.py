@@ -5,9 +5,7 @@ guard in C++ compares them all, along with the type, the negative bit and whethe
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import compress
-from math import gcd
+from functools import cache
 from typing import Any
 
 from torch import Tensor
@@ -23,7 +21,15 @@ Repeats = dict[Any, list[tuple[Matcher, Plan, bool]]]
 """By the first operand's shape: a matcher, its plan, and whether an input requires a gradient."""
 
 _MOST_PER_SHAPE = 8
-_address = Tensor.data_ptr
+_MATCHER = """
+def matcher(fits):
+    def match(operands):
+        if len(operands) == {count}:
+            {names}, = operands
+            if {tests}:
+                return [{arguments}]
+    return match
+"""
 
 
 def remember(repeats: Repeats, operands: Sequence[Any], plan: Plan) -> None:
@@ -32,37 +38,25 @@ def remember(repeats: Repeats, operands: Sequence[Any], plan: Plan) -> None:
         known = repeats.setdefault(getattr(operands[0], "shape", None), [])
         tensors = [x for x in operands if isinstance(x, Tensor)]
         if len(known) < _MOST_PER_SHAPE and (fits := torch_compat.guard(tensors)):
-            known.append((_matcher(operands, fits), plan, any(x.requires_grad for x in tensors)))
+            kinds: list[Any] = [
+                x.data_ptr() % VECTOR_BYTES if isinstance(x, Tensor) else type(x) for x in operands
+            ]
+            known.append((_matcher(*kinds)(fits), plan, any(x.requires_grad for x in tensors)))
 
 
-def _matcher(operands: Sequence[Any], fits: Callable[..., bool]) -> Matcher:
-    is_tensor = [isinstance(x, Tensor) for x in operands]
-    offsets = [(i, _address(x) % VECTOR_BYTES) for i, x in enumerate(operands) if is_tensor[i]]
-    if all(is_tensor) and not any(offset for _, offset in offsets):
-        return partial(_aligned_tensors, len(operands), fits)
-    return partial(_any_operands, [*map(type, operands)], is_tensor, offsets, fits)
-
-
-def _aligned_tensors(count: int, fits: Callable[..., bool], operands: Sequence[Any]) -> list[Any] | None:
-    if len(operands) == count and fits(*operands):
-        addresses = [*map(_address, operands)]
-        if gcd(VECTOR_BYTES, *addresses) == VECTOR_BYTES:
-            return addresses
-    return None
-
-
-def _any_operands(
-    types: list[type],
-    is_tensor: list[bool],
-    offsets: list[tuple[int, int]],
-    fits: Callable[..., bool],
-    operands: Sequence[Any],
-) -> list[Any] | None:
-    if [*map(type, operands)] != types or not fits(*compress(operands, is_tensor)):
-        return None
-    arguments = [*operands]
-    for position, offset in offsets:
-        arguments[position] = address = _address(operands[position])
-        if address % VECTOR_BYTES != offset:
-            return None
-    return arguments
+@cache
+def _matcher(*kinds: int | type) -> Callable[[Callable[..., bool]], Matcher]:
+    """Each kind is a tensor's misalignment or a number's type. Loops over them would double the cost."""
+    tensors = {i: kind for i, kind in enumerate(kinds) if isinstance(kind, int)}
+    tests = [f"type(x{i}) is kinds[{i}]" for i in range(len(kinds)) if i not in tensors]
+    tests.append(f"fits({', '.join(f'x{i}' for i in tensors)})")
+    tests += [f"(a{i} := x{i}.data_ptr()) & {VECTOR_BYTES - 1} == {kind}" for i, kind in tensors.items()]
+    source = _MATCHER.format(
+        count=len(kinds),
+        names=", ".join(f"x{i}" for i in range(len(kinds))),
+        tests=" and ".join(tests),
+        arguments=", ".join(f"a{i}" if i in tensors else f"x{i}" for i in range(len(kinds))),
+    )
+    scope: dict[str, Any] = {"kinds": kinds}
+    exec(source, scope)
+    return scope["matcher"]

@@ -13,6 +13,10 @@ class Operand:
     """What the math reads or writes for it: the promoted dtype, or an output's own."""
     is_number: bool
     negated: bool
+    alignment: int
+    """The bytes that one access may move."""
+    realigned: bool
+    """Whether it is cut out of aligned vectors."""
     column_step: int | None = None
     """Its stride along the fastest dimension when that is 0 or 1, and otherwise None."""
     row_step: int | None = None
@@ -31,7 +35,11 @@ class Spec:
     rows: int
     columns: int
     ragged: bool
-    """Whether a row may start or end inside a 16-byte vector."""
+    """Whether a row may end inside a vector."""
+    shifted: bool
+    """Whether a row may start inside one."""
+    downward: bool
+    """Whether consecutive programs go down the rows first."""
 
     def __post_init__(self) -> None:
         for name in ("inputs", "outputs", "rows", "columns"):  # loop bounds and shapes must be constexprs

@@ -1,15 +1,18 @@
-"""The three kernels that carry any per-element math over any layout.
+"""The kernels that carry any per-element math over regular layouts.
 
 They share one signature. `operands` holds a pointer or a number for each input, then a pointer for
-each output. `geometry` is the walk's own, built by its namesake in `geometry.py`. Lanes outside the
-tensor read zero.
+each output. `geometry` has sizes, a divisor for each axis but the last, and each operand's strides. Its
+namesake in `geometry.py` builds it.
 """
 
 import triton
 import triton.language as tl
 
-from workbench.kernels.elementwise.convert import to_math, to_memory
+from workbench.kernels.elementwise.convert import apply, to_math
+from workbench.kernels.elementwise.indexing import moved, unravel
 from workbench.kernels.elementwise.realign import load_unaligned
+
+LINE_BYTES = tl.constexpr(128)
 
 
 @triton.jit
@@ -21,38 +24,67 @@ def flat(
     MATH: tl.constexpr,
     SPEC: tl.constexpr,
 ) -> None:
-    """Operands that are dense in one order, or a single value."""
-    start = tl.program_id(0).to(geometry[0].dtype) * SPEC.columns
+    """Long rows, a block of one at a time. Operands that are dense in one order make a single row."""
+    sizes, divisors, strides = geometry
+    width = sizes[0]
+    place = _place(width.dtype, divisors, SPEC)
+    rows: tl.tuple = ()
+    for i in tl.static_range(len(operands)):
+        rows += (
+            operands[i] if SPEC.operands[i].is_number else moved(operands[i], place[1:], strides[i][1:]),
+        )
+    start = place[0] * SPEC.columns
+    if SPEC.shifted:  # Blocks begin where the output's cache lines do, since a store cannot be shifted.
+        ITEMSIZE: tl.constexpr = rows[SPEC.inputs].dtype.element_ty.primitive_bitwidth // 8
+        start -= (rows[SPEC.inputs].to(tl.int64) % LINE_BYTES // ITEMSIZE).to(start.dtype)
     index = start + tl.arange(0, SPEC.columns)
-    # A mask that may change inside a vector makes every access scalar, so only the last block has one.
-    if SPEC.ragged and geometry[0] - start >= SPEC.columns:
-        _flat_block(operands, tables, constants, index, tl.full(index.shape, 1, tl.int1), MATH, SPEC)
+    # A mask that may change inside a vector makes every access scalar, so only a row's ends have one.
+    if SPEC.ragged and (start >= 0) & (width - start >= SPEC.columns):
+        _flat_block(rows, tables, constants, start, tl.full((), 1, tl.int1), strides, MATH, SPEC)
     else:
-        _flat_block(operands, tables, constants, index, index < geometry[0], MATH, SPEC)
+        inside = (index >= 0) & (index < width) if SPEC.shifted else index < width
+        _flat_block(rows, tables, constants, start, inside, strides, MATH, SPEC)
 
 
 @triton.jit
 def _flat_block(
-    operands: tl.tuple,
+    rows: tl.tuple,
     tables: tl.tuple,
     constants: tl.tuple,
-    index: tl.tensor,
+    start: tl.tensor,
     inside: tl.tensor,
+    strides: tl.tuple,
     MATH: tl.constexpr,
     SPEC: tl.constexpr,
 ) -> None:
     values: tl.tuple = ()
     for i in tl.static_range(SPEC.inputs):
         if SPEC.operands[i].is_number:
-            x = operands[i]
+            x = rows[i]
         elif SPEC.operands[i].column_step == 0:
-            x = tl.load(operands[i])
+            x = tl.load(rows[i])
+        elif SPEC.operands[i].realigned and len(inside.shape) == 0:
+            x = load_unaligned(rows[i] + start, SPEC.columns)
         else:
-            x = tl.load(operands[i] + index, inside, 0)
-        values += (tl.broadcast_to(to_math(x, SPEC, i), index.shape),)
-    results = _apply(values, tables, constants, MATH, SPEC)
-    for i in tl.static_range(SPEC.outputs):
-        tl.store(operands[SPEC.inputs + i] + index, results[i], inside)
+            x = tl.load(_run(rows[i], start, strides[i], SPEC, i), inside, 0)
+        values += (tl.broadcast_to(to_math(x, SPEC, i), (SPEC.columns,)),)
+    results = apply(values, tables, constants, MATH, SPEC)
+    for i in tl.static_range(SPEC.inputs, SPEC.inputs + SPEC.outputs):
+        tl.store(_run(rows[i], start, strides[i], SPEC, i), results[i - SPEC.inputs], inside)
+
+
+@triton.jit
+def _run(
+    row: tl.tensor, start: tl.tensor, strides: tl.tuple, SPEC: tl.constexpr, POSITION: tl.constexpr
+) -> tl.tensor:
+    """An operand's pointers for one block of a row."""
+    operand: tl.constexpr = SPEC.operands[POSITION]
+    if operand.column_step != 1:
+        pointers = row + (start + tl.arange(0, SPEC.columns)) * strides[0]
+    else:
+        ALIGNMENT: tl.constexpr = operand.alignment
+        pointers = tl.multiple_of(row + start + tl.arange(0, SPEC.columns), ALIGNMENT)
+    return pointers
 
 
 @triton.jit
@@ -66,7 +98,7 @@ def tiles(
 ) -> None:
     """Two-dimensional tiles: each operand is read along its own fast axis, a broadcast one once."""
     sizes, divisors, strides = geometry
-    place = _unravel(tl.program_id(0).to(sizes[0].dtype), divisors)
+    place = _place(sizes[0].dtype, divisors, SPEC)
     column = place[0] * SPEC.columns + tl.arange(0, SPEC.columns)[None, :]
     row = place[1] * SPEC.rows + tl.arange(0, SPEC.rows)[:, None]
     values: tl.tuple = ()
@@ -77,7 +109,7 @@ def tiles(
             pointer, inside = _tile(operands[i], place, column, row, sizes, strides[i], SPEC, i)
             x = tl.load(pointer, inside, 0)
         values += (tl.broadcast_to(to_math(x, SPEC, i), (SPEC.rows, SPEC.columns)),)
-    results = _apply(values, tables, constants, MATH, SPEC)
+    results = apply(values, tables, constants, MATH, SPEC)
     for i in tl.static_range(SPEC.inputs, SPEC.inputs + SPEC.outputs):
         pointer, inside = _tile(operands[i], place, column, row, sizes, strides[i], SPEC, i)
         tl.store(pointer, results[i - SPEC.inputs], inside)
@@ -97,8 +129,6 @@ def _tile(
     """An operand's pointers and mask, one wide along each axis that it is broadcast on."""
     operand: tl.constexpr = SPEC.operands[POSITION]
     inside = tl.full((), 1, tl.int1)
-    for axis in tl.static_range(2, len(strides)):
-        pointer += place[axis] * strides[axis]
     offset = tl.zeros((), row.dtype)
     if operand.row_step != 0:
         offset += row if operand.row_step == 1 else row * strides[1]
@@ -106,7 +136,7 @@ def _tile(
     if operand.column_step != 0:
         offset += column if operand.column_step == 1 else column * strides[0]
         inside &= column < sizes[0]
-    return pointer + offset, inside
+    return moved(pointer, place[2:], strides[2:]) + offset, inside
 
 
 @triton.jit
@@ -118,90 +148,30 @@ def chunks(
     MATH: tl.constexpr,
     SPEC: tl.constexpr,
 ) -> None:
-    """Any layout. Each row is cut into chunks of one vector, or of one element, that locate themselves."""
+    """Rows of whole vectors, however short. Each vector locates itself."""
     sizes, divisors, strides = geometry
-    width, count = sizes
-    chunk = tl.program_id(0).to(count.dtype) * SPEC.rows + tl.arange(0, SPEC.rows)
-    place = _unravel(chunk, divisors)
-    first = place[0] * SPEC.columns
-    if SPEC.ragged:  # cut where the output's vectors begin: a load can be shifted, a store cannot
-        start = _row_start(operands[SPEC.inputs], place, strides[SPEC.inputs]).to(tl.int64)
-        first -= (start & 15).to(first.dtype) * SPEC.columns >> 4
-    live = (chunk < count) & (first < width)
-    lane = tl.arange(0, SPEC.columns)[None, :]
-    inside = live[:, None]
-    if SPEC.ragged:
-        UNSIGNED: tl.constexpr = tl.uint64 if width.dtype == tl.int64 else tl.uint32
-        inside &= (first[:, None] + lane).to(UNSIGNED) < width.to(UNSIGNED)
-
+    count = sizes[0]
+    chunk = tl.program_id(0).to(count.dtype) * SPEC.rows + tl.arange(0, SPEC.rows)[:, None]
+    place = unravel(chunk, divisors)
+    column = place[0] * SPEC.columns + tl.arange(0, SPEC.columns)[None, :]
     values: tl.tuple = ()
     for i in tl.static_range(SPEC.inputs):
         if SPEC.operands[i].is_number:
             x = operands[i]
         else:
-            row = _row_start(operands[i], place, strides[i])
-            if SPEC.operands[i].column_step == 0:
-                x = tl.load(row, live, 0)[:, None]
-            elif SPEC.operands[i].column_step != 1:
-                x = tl.load(row[:, None] + (first[:, None] + lane) * strides[i][0], inside, 0)
-            elif SPEC.ragged:
-                x = load_unaligned(row, first, width, live)
-                x = tl.where(inside, x, tl.zeros_like(x))  # the math must not see a neighbour's data
-            else:
-                x = tl.load((row + first)[:, None] + lane, inside, 0)
-        values += (tl.broadcast_to(to_math(x, SPEC, i), (SPEC.rows, SPEC.columns)),)
-    results = _apply(values, tables, constants, MATH, SPEC)
-
+            pointers = moved(operands[i], place[1:], strides[i][1:])
+            pointers += tl.zeros_like(chunk) if SPEC.operands[i].column_step == 0 else column
+            x = tl.load(pointers, chunk < count, 0)
+        values += (tl.broadcast_to(to_math(x, SPEC, i), column.shape),)
+    results = apply(values, tables, constants, MATH, SPEC)
     for i in tl.static_range(SPEC.inputs, SPEC.inputs + SPEC.outputs):
-        row = _row_start(operands[i], place, strides[i])
-        if SPEC.operands[i].column_step != 1:
-            tl.store(row[:, None] + (first[:, None] + lane) * strides[i][0], results[i - SPEC.inputs], inside)
-        elif SPEC.ragged:
-            pointer = tl.multiple_of((row + first)[:, None] + lane, (1, 16))
-            whole = (live & (first >= 0) & (first + SPEC.columns <= width))[:, None]
-            tl.store(pointer, results[i - SPEC.inputs], whole)
-            tl.store(pointer, results[i - SPEC.inputs], inside & ~whole)
-        else:
-            tl.store((row + first)[:, None] + lane, results[i - SPEC.inputs], inside)
+        pointers = moved(operands[i], place[1:], strides[i][1:]) + column
+        tl.store(pointers, results[i - SPEC.inputs], chunk < count)
 
 
 @triton.jit
-def _row_start(pointer: tl.tensor, place: tl.tuple, strides: tl.tuple) -> tl.tensor:
-    offset = tl.zeros_like(place[0])
-    for axis in tl.static_range(1, len(strides)):
-        offset += place[axis] * strides[axis]
-    return pointer + offset
-
-
-@triton.jit
-def _unravel(index: tl.tensor, divisors: tl.tuple) -> tl.tuple:
-    """Coordinates, fastest first. Each divisor is a size with its multiplier and shift."""
-    place: tl.tuple = ()
-    for axis in tl.static_range(len(divisors)):
-        size, multiplier, shift = divisors[axis]
-        if index.dtype == tl.int64:
-            rest = index // size
-        else:
-            unsigned = index.to(tl.uint32)
-            high = tl.umulhi(unsigned, tl.full(index.shape, multiplier.to(tl.uint32), tl.uint32))
-            rest = ((high + unsigned) >> shift.to(tl.uint32)).to(tl.int32)
-        place += (index - rest * size,)
-        index = rest
-    return place + (index,)
-
-
-@triton.jit
-def _apply(
-    values: tl.tuple, tables: tl.tuple, constants: tl.tuple, MATH: tl.constexpr, SPEC: tl.constexpr
-) -> tl.tuple:
-    results = MATH(*values, *tables, *constants)
-    tl.static_assert(results is not None, "the function returned nothing; so does libdevice on the CPU")
-    if isinstance(results, tl.tensor):
-        results = (results,)
-    tl.static_assert(
-        len(results) == SPEC.returned, "the function must return as many values as `outputs` says"
-    )
-    stored: tl.tuple = ()
-    for i in tl.static_range(SPEC.outputs):
-        stored += (to_memory(results[SPEC.stored[i]], SPEC, SPEC.inputs + i),)
-    return stored
+def _place(INDEX: tl.constexpr, divisors: tl.tuple, SPEC: tl.constexpr) -> tl.tuple:
+    place = unravel(tl.program_id(0).to(INDEX), divisors)
+    if SPEC.downward:
+        place = (place[1], place[0]) + place[2:]
+    return place

@@ -23,14 +23,14 @@ STIRLING_CONSTANT = tl.constexpr(0.41893853320467274178)
 
 
 @triton.jit
-def _leading_bits(x: tl.tensor) -> tl.tensor:
+def leading_bits(x: tl.tensor) -> tl.tensor:
     return (x.to(signed(x.dtype), bitcast=True) >> (x.dtype.primitive_bitwidth - 32)).to(tl.int32)
 
 
 @triton.jit
 def _under(x: tl.tensor, SHORT: tl.constexpr) -> tl.tensor:
     """x < SHORT for positive x, without taking a turn of the float64 unit."""
-    return _leading_bits(x) < _leading_bits(like(SHORT, x))
+    return leading_bits(x) < leading_bits(like(SHORT, x))
 
 
 @triton.jit
@@ -71,29 +71,21 @@ def positive(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def is_ordinary(x: tl.tensor) -> tl.tensor:
-    """Positive, normal and finite, by one comparison of the bits."""
-    LEAST: tl.constexpr = 1 << (x.dtype.fp_mantissa_width + 32 - x.dtype.primitive_bitwidth)
-    return (_leading_bits(x).to(tl.uint32) - LEAST) < 2 * x.dtype.exponent_bias * LEAST
-
-
-@triton.jit
-def apart_from(near: tl.tensor, x: tl.tensor) -> tl.tensor:
-    """lgamma wherever `near` is false. It must be true for zeros, subnormals and `negative.cancels`."""
-    result = x
-    if anywhere(~near):
-        result = positive(tl.abs(x))
-        # An infinity counts as a pole.
-        reflect = ~near & ((x < 0) | (x == INFINITY))
-        if anywhere(reflect):
-            result = tl.where(reflect, negative.by_reflection(tl.abs(x), result), result)
-    return result
+def reflected(near: tl.tensor, x: tl.tensor, of_size: tl.tensor) -> tl.tensor:
+    """lgamma(x) from lgamma(|x|), except where `near`, which covers zeros and `negative.cancels`."""
+    # An infinity counts as a pole.
+    reflect = ~near & ((x < 0) | (x == INFINITY))
+    if anywhere(reflect):
+        of_size = tl.where(reflect, negative.by_reflection(tl.abs(x), of_size), of_size)
+    return of_size
 
 
 @triton.jit
 def log_gamma(x: tl.tensor) -> tl.tensor:
     near = negative.cancels(x) | (tl.abs(x) < like(smallest_normal(x.dtype), x))
-    result = apart_from(near, x)
+    result = x
+    if anywhere(~near):
+        result = reflected(near, x, positive(tl.abs(x)))
     if anywhere(near):
         result = tl.where(near, negative.by_product(tl.where(near, tl.abs(x), 0.0)), result)
     return result

@@ -1,6 +1,6 @@
-"""The lgamma operator: a table of every result for 16 bits, and of short polynomials for negative x.
+"""The lgamma operator: a table of every result for 16 bits, and of short polynomials for wider types.
 
-Those polynomials are for 1 / |gamma|, which has no poles. Beside a root of lgamma it is near 1, and the
+Those for negative x are for 1 / |gamma|, which has no poles. Beside a root of lgamma it is near 1, and the
 polynomial is centred on that root, so that the distance from 1 keeps all its digits.
 """
 
@@ -15,8 +15,8 @@ from workbench.backend.profile import has_ptx
 from workbench.kernels import digamma, logarithms
 from workbench.kernels.arithmetic import INFINITY, ByPrecision, chosen, fma, like, negated, smallest_normal
 from workbench.kernels.elementwise import Launch, elementwise
-from workbench.kernels.lgamma import formulas, negative
-from workbench.kernels.primitives import anywhere, prefetch, signed
+from workbench.kernels.lgamma import formulas, negative, octaves
+from workbench.kernels.primitives import anywhere, load_vector, prefetch, signed
 
 TABLES_FILE = Path(__file__).with_name("tables.npz")
 TABLES = {getattr(torch, name): torch.from_numpy(table) for name, table in np.load(TABLES_FILE).items()}
@@ -36,11 +36,12 @@ def _by_segment(size: tl.tensor, table: tl.tensor) -> tl.tensor:
     """
     WIDTH: tl.constexpr = size.dtype.fp_mantissa_width
     COUNT: tl.constexpr = chosen(FIELDS, size.dtype)
-    # Each field is an array of its own, so that neighbouring segments lie in different banks of the cache.
-    first = table + (size * SEGMENTS_PER_UNIT).to(tl.int32)
+    LANES: tl.constexpr = 128 // size.dtype.primitive_bitwidth
+    # Each vector of fields is an array of its own, so that neighbouring segments lie in different banks.
+    first = table + (size * SEGMENTS_PER_UNIT).to(tl.int32) * LANES
     fields: tl.tuple = ()
-    for i in tl.static_range(COUNT):
-        fields += (tl.load(first + i * chosen(REACH, size.dtype) * SEGMENTS_PER_UNIT),)
+    for i in tl.static_range(0, COUNT, LANES):
+        fields += load_vector(first + i * chosen(REACH, size.dtype) * SEGMENTS_PER_UNIT)
     offset, curve = size - fields[1], fields[COUNT - 1]
     for i in tl.static_range(COUNT - 2, 4, -1):
         curve = fma(curve, offset, fields[i])
@@ -54,27 +55,38 @@ def _by_segment(size: tl.tensor, table: tl.tensor) -> tl.tensor:
     return tl.where(e == 0, INFINITY, negated(negative.log_from(k - (WIDTH + 1), f)))
 
 
+@triton.constexpr_function
+def _octaves_start(dtype: tl.dtype) -> int:
+    return int(chosen(FIELDS, dtype) * chosen(REACH, dtype) * SEGMENTS_PER_UNIT)
+
+
 @triton.jit
 def _of_any(x: tl.tensor, address: tl.tensor) -> tl.tensor:
     """The table comes as an address because map_elementwise cannot pass a pointer."""
+    table, size = address.to(tl.pointer_type(x.dtype)), tl.abs(x)
     near = (x < like(smallest_normal(x.dtype), x)) & (x > -chosen(REACH, x.dtype))
-    result = formulas.apart_from(near, x)
+    result = x
+    if anywhere(~near):
+        covered = octaves.covers(size)
+        if anywhere(covered):
+            result = octaves.lgamma(tl.where(covered, size, 1.0), table + _octaves_start(x.dtype))
+        if anywhere(~near & ~octaves.covers(x)):
+            if anywhere(~near & ~covered):
+                result = tl.where(covered, result, octaves.beyond(size))
+            result = formulas.reflected(near, x, result)
     if anywhere(near):
-        table = address.to(tl.pointer_type(x.dtype))
-        result = tl.where(near, _by_segment(tl.where(near, tl.abs(x), 0.0), table), result)
+        result = tl.where(near, _by_segment(tl.where(near, size, 0.0), table), result)
     return result
 
 
 @triton.jit
 def _by_range(x: tl.tensor, table: tl.tensor) -> tl.tensor:
-    # float32 gains from a branch for each element, which needs no vote and few registers. float64 loses:
-    # each element would load its own copy of every constant.
-    if has_ptx() and x.dtype == tl.float32:
+    if has_ptx():  # A branch for each element needs no vote and few registers.
         result = tl.map_elementwise(_of_any, x, table.to(tl.int64))
-    elif anywhere(~formulas.is_ordinary(x)):
+    elif anywhere(~octaves.covers(x)):
         result = _of_any(x, table.to(tl.int64))
     else:
-        result = formulas.positive(x)
+        result = octaves.lgamma(x, table + _octaves_start(x.dtype))
     return result
 
 
@@ -97,6 +109,7 @@ def lgamma_backward(grad: tl.tensor, x: tl.tensor, table: tl.tensor, dtype: tl.c
 LAUNCH = {
     ("nvidia", torch.float16): Launch(block=2048, warps=8),
     ("nvidia", torch.bfloat16): Launch(block=2048),
+    ("nvidia", torch.float64): Launch(block=512, registers=40),
     torch.float32: Launch(block=1024, registers=32),
     torch.float64: Launch(block=128, warps=1, registers=64),  # one warp votes without a barrier
 }
