@@ -15,10 +15,10 @@ VECTOR_BYTES = 16
 # The interpreter pays per instruction, not per element, so it takes blocks up to this large.
 INTERPRETER_BLOCK = 1 << 16
 _SECTOR_BYTES = 32
+_CACHED_BYTES = 1 << 22
 # Below this many elements a launch takes longer than its work. So blocks stay small, which keeps more
 # processors busy, and awkward layouts share a few plain binaries.
 _SMALL = 1 << 18
-K = {}
 
 Memory = tuple[int, int]
 """An operand's item size, and how far it starts from a multiple of 16 bytes."""
@@ -29,7 +29,7 @@ Steps = tuple[int | None, ...]
 
 
 class Form(NamedTuple):
-    """What a walk is compiled for. `Spec` describes the rest of these."""
+    """What a walk is compiled for. `Spec` describes the fields that it shares."""
 
     kernel: str
     warps: int
@@ -73,6 +73,14 @@ def _steps(axis: Dimension) -> Steps:
 
 def _power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
+
+
+def _fitted(side: int, size: int, least: int) -> int:
+    """A tile's side, halved while too many lanes would lie beyond `size`."""
+    side = min(side, _power_of_two(size))
+    while side > least and size < 0.7 * cdiv(size, side) * side:
+        side //= 2
+    return side
 
 
 def _located(counts: Sequence[int], axes: Sequence[Dimension]) -> tuple[Any, Any]:
@@ -147,8 +155,9 @@ class Planner:
         overhang = LINE_BYTES.value // self.memory[self.inputs][0] - 1 if shifted else 0
         counts = [cdiv(inner.size + overhang, block), *[each.size for each in outer]]
         ragged, steps = shifted or bool(realigned) or inner.size % max(lanes) != 0, _steps(inner)
-        # A broadcast row is then used by all the others while it is in the cache.
-        if downward := bool(outer) and 0 in compress(outer[0].strides, inner.strides) and not K.get("across"):
+        # A broadcast row that outgrows the cache would otherwise be read anew for each of the others.
+        repeated = bool(outer) and 0 in compress(outer[0].strides, inner.strides)
+        if downward := repeated and inner.size * self.memory[self.inputs][0] > _CACHED_BYTES:
             counts[:2] = counts[1::-1]
         # Dense operands need no strides, and each argument costs the host time.
         rank = len(counts) if outer or None in steps else 0
@@ -161,24 +170,21 @@ class Planner:
 
     def _transposing_tiles(self, across: int) -> Walk | None:
         inner, second = self.dimensions[0], self.dimensions[across]
-        if inner.size <= K.get("narrow", 8):  # So few columns are gathered from the cache at little cost.
-            return None
         lanes = (1,) * len(self.memory)
         for axis in (inner, second):
             found = self._aligned(axis.strides, [each for each in self.dimensions if each is not axis])
             lanes = tuple(map(max, lanes, [1 if axis.size % each else each for each in found]))
         if 1 not in compress(lanes, map(any, self.strides)):
             warps, block = self._size(4 * self.vector)
-            rows = block >> block.bit_length() // 2
-        elif self.count < _SMALL:
-            return None
-        else:  # Each element needs registers for an address, and each row of a tile ends inside a sector.
+            columns = 1 << block.bit_length() // 2
+        elif self.count < _SMALL or inner.size <= (96 if self.vector >= 8 else 8):
+            return None  # So few columns cost less to gather from the cache than empty lanes would.
+        else:  # Each element then needs registers for an address of its own.
             warps, block = self._size(8, warps=16 if max(lanes) > 1 else 8)
-            rows = block >> block.bit_length() // 2 + 1
-        columns = block // rows
+            columns = 1 << (block.bit_length() + 1) // 2
         if self.count >= _SMALL:
-            rows = max(min(K.get("rows", rows), _power_of_two(second.size)), self._fewest_rows())
-            columns = min(block // rows, _power_of_two(inner.size), K.get("columns", block))
+            rows = max(_fitted(block // columns, second.size, 8), self._fewest_rows())
+            columns = _fitted(block // rows, inner.size, 256 // min(self.vector, 8))
         # Even a mostly empty tile beats reading one element of each 32-byte sector.
         return self._tiles(across, warps, block // columns, columns, lanes, least_fill=0.25)
 
@@ -221,19 +227,15 @@ class Planner:
     def _period(self) -> tuple[int, int, int, int]:
         """The warps, the periods and columns of a program, and the steps of the slowest axis in a period."""
         vectors, word = (4, min(self.vector, 8)) if self._only_broadcasts() else (2, self._word())
-        warps, block = self._size(K.get("vectors", vectors) * self.vector)
+        warps, block = self._size(vectors * self.vector)
         # Math that needs a block of its own size is too long to be compiled once for each period.
-        columns = self.launch.block or self.warp_size * warps * K.get("word", word)
+        columns = self.launch.block or self.warp_size * warps * word
         *widths, height = [each.size for each in self.dimensions]
         width, rows, sector = prod(widths), block // columns, _SECTOR_BYTES // self.memory[self.inputs][0]
         # A period of whole blocks is best. If that leaves too much over, whole sectors and many blocks do.
+        whole = max(columns, sector) // gcd(max(columns, sector), width)
         enough = max(sector // gcd(sector, width), cdiv(8 * columns, width), height // (64 * rows))
-        return (
-            warps,
-            rows,
-            columns,
-            min(_power_of_two(enough), max(columns, sector) // gcd(max(columns, sector), width)),
-        )
+        return warps, rows, columns, min(whole, _power_of_two(enough))
 
     def _gathers(self, warps: int, rows: int, columns: int, period: int) -> Walk:
         sizes = [each.size for each in self.dimensions]

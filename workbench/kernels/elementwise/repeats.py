@@ -18,7 +18,7 @@ Matcher = Callable[[Sequence[Any]], list[Any] | None]
 """It returns the addresses and numbers of operands that fit."""
 
 Repeats = dict[Any, list[tuple[Matcher, Plan, bool]]]
-"""By the first operand's shape: a matcher, its plan, and whether an input requires a gradient."""
+"""By the first operand's shape, newest first: a matcher, its plan, and whether an input needs a gradient."""
 
 _MOST_PER_SHAPE = 8
 _MATCHER = """
@@ -41,7 +41,7 @@ def remember(repeats: Repeats, operands: Sequence[Any], plan: Plan) -> None:
             kinds: list[Any] = [
                 x.data_ptr() % VECTOR_BYTES if isinstance(x, Tensor) else type(x) for x in operands
             ]
-            known.append((_matcher(*kinds)(fits), plan, any(x.requires_grad for x in tensors)))
+            known.insert(0, (_matcher(*kinds)(fits), plan, any(x.requires_grad for x in tensors)))
 
 
 @cache

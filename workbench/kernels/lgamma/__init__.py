@@ -1,1 +1,1 @@
-"""ln |gamma(x)|. `tabled` is the operator; `formulas` needs no table, and is slower for negative x."""
+"""ln |gamma(x)|. `tabled` is the operator; `formulas` needs no table, and is slower."""

@@ -1,7 +1,7 @@
 """lgamma of positive x as one short polynomial, from a table with four of them to the octave.
 
 Each is centred on the nearest float of three significant bits. The roots 1 and 2 are such floats, so
-their polynomials have no constant term, and nothing cancels. Nor is there a logarithm to compute.
+their polynomials have no constant term, and nothing cancels.
 """
 
 import triton
@@ -25,6 +25,11 @@ TERMS = tl.constexpr(ByPrecision(single=7, double=13))
 def _octave(dtype: tl.dtype) -> int:
     """The exponent's lowest bit, among the leading 32."""
     return int(1 << (dtype.fp_mantissa_width + 32 - dtype.primitive_bitwidth))
+
+
+@triton.constexpr_function
+def table_bytes(dtype: tl.dtype) -> int:
+    return int(chosen(TERMS, dtype) * ROWS * dtype.primitive_bitwidth // 8)
 
 
 @triton.jit

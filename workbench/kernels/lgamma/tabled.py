@@ -61,30 +61,27 @@ def _octaves_start(dtype: tl.dtype) -> int:
 
 
 @triton.jit
-def _of_any(x: tl.tensor, address: tl.tensor) -> tl.tensor:
-    """The table comes as an address because map_elementwise cannot pass a pointer."""
-    table, size = address.to(tl.pointer_type(x.dtype)), tl.abs(x)
-    near = (x < like(smallest_normal(x.dtype), x)) & (x > -chosen(REACH, x.dtype))
+def _of_any(x: tl.tensor, table: tl.tensor) -> tl.tensor:
+    size, near = tl.abs(x), (x < like(smallest_normal(x.dtype), x)) & (x > -chosen(REACH, x.dtype))
     result = x
     if anywhere(~near):
         covered = octaves.covers(size)
-        if anywhere(covered):
+        if anywhere(~near & covered):
             result = octaves.lgamma(tl.where(covered, size, 1.0), table + _octaves_start(x.dtype))
-        if anywhere(~near & ~octaves.covers(x)):
-            if anywhere(~near & ~covered):
-                result = tl.where(covered, result, octaves.beyond(size))
-            result = formulas.reflected(near, x, result)
+        if anywhere(~near & ~covered):
+            result = tl.where(covered, result, octaves.beyond(size))
+        result = formulas.reflected(near, x, result)
     if anywhere(near):
         result = tl.where(near, _by_segment(tl.where(near, size, 0.0), table), result)
     return result
 
 
 @triton.jit
-def _by_range(x: tl.tensor, table: tl.tensor) -> tl.tensor:
-    if has_ptx():  # A branch for each element needs no vote and few registers.
-        result = tl.map_elementwise(_of_any, x, table.to(tl.int64))
-    elif anywhere(~octaves.covers(x)):
-        result = _of_any(x, table.to(tl.int64))
+def _by_range(x: tl.tensor, address: tl.tensor) -> tl.tensor:
+    """The table comes as an address because map_elementwise cannot pass a pointer."""
+    table = address.to(tl.pointer_type(x.dtype))
+    if anywhere(~octaves.covers(x)):
+        result = _of_any(x, table)
     else:
         result = octaves.lgamma(x, table + _octaves_start(x.dtype))
     return result
@@ -123,5 +120,9 @@ def lgamma(x: tl.tensor, table: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
         prefetch(table, 2 << 16)
         bits = tl.load(table + x.to(tl.uint16).to(tl.int32), eviction_policy="evict_last")
     else:
-        bits = _by_range(x.to(dtype, bitcast=True), table).to(x.dtype, bitcast=True)
+        prefetch(table + _octaves_start(dtype), octaves.table_bytes(dtype))
+        real, address = x.to(dtype, bitcast=True), table.to(tl.int64)
+        # A branch for each element needs no vote and few registers.
+        real = tl.map_elementwise(_by_range, real, address) if has_ptx() else _by_range(real, address)
+        bits = real.to(x.dtype, bitcast=True)
     return bits
