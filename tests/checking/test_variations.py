@@ -33,6 +33,15 @@ def test_a_failure_says_what_differs_and_carries_the_smallest_call():
     assert "pin='width'" in verdict.detail and verdict.call.args[0].shape == (1, 1)
 
 
+def test_separate_stretches_of_one_buffer_are_varied_and_interleaved_views_are_not():
+    def verdict(*example):
+        return wb.check(lambda a, b: without_the_tail(a * b), lambda a, b: row_sums(a * b), example=example)
+
+    assert "is wrong where it is 150" in verdict(*torch.randn(2, 8, 256)).detail
+    interleaved = verdict(*torch.randn(8, 512).chunk(2, 1))
+    assert interleaved and not {"sizes", "layouts"} & set(interleaved.variations)
+
+
 @pytest.mark.parametrize(
     "way_out", [{"pin": "width"}, {"pin": 256}, {"skip": "sizes"}, {"other_layouts": False}, {"budget": 0}]
 )

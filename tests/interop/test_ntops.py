@@ -109,8 +109,9 @@ def test_their_tests_can_limit_the_tuning_and_installing_twice_changes_nothing(n
     assert ntops.torch.lcm(torch.tensor([4, 21]), torch.tensor(6)).tolist() == [12, 42]
 
 
-def test_an_installed_ntops_keeps_its_other_operators(tmp_path, monkeypatch):
-    write_package(tmp_path, monkeypatch, "__all__ = ['add', 'lcm']\nadd = lcm = lambda a, b: a + b")
+@pytest.mark.parametrize("listed", ["__all__ = ['add', 'lcm']", ""])
+def test_an_installed_ntops_keeps_its_other_operators(listed, tmp_path, monkeypatch):
+    write_package(tmp_path, monkeypatch, f"{listed}\nadd = lcm = lambda a, b: a + b")
     workbench.interop.ntops.install()
     theirs, pair = import_module("ntops").torch, (torch.tensor(4), torch.tensor(6))
     assert (theirs.add(*pair), theirs.lcm(*pair)) == (10, 12)

@@ -8,7 +8,15 @@ import torch
 from torch import Tensor
 
 from workbench.cases.call import Call
-from workbench.cases.structure import distribution, index_bound, is_data, is_half_matrix, is_index, is_offsets
+from workbench.cases.structure import (
+    distribution,
+    entangled,
+    index_bound,
+    is_data,
+    is_half_matrix,
+    is_index,
+    is_offsets,
+)
 
 INCOMING = "the incoming gradient"
 HARD, FOR_ZEROS = "hard values in", "values in place of the zeros of"
@@ -27,14 +35,11 @@ class Change(NamedTuple):
 
 def layouts(call: Call, written: Collection[str]) -> Iterator[Change]:
     """A tensor that is `written` cannot be broadcast."""
-    storages = [x.untyped_storage() for x in call.tensors().values() if x.layout == torch.strided]
+    tied = entangled(call.tensors().values())
     names = [
         name
         for name, x in call.tensors().items()
-        if name not in call.state
-        and x.numel() > 1
-        and x.layout == torch.strided
-        and storages.count(x.untyped_storage()) == 1
+        if name not in call.state and x.numel() > 1 and x.layout == torch.strided and x not in tied
     ] + [INCOMING] * (call.incoming is not None)
     edits = {
         "transposed": _transposed,

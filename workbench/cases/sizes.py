@@ -9,7 +9,7 @@ from itertools import combinations, count, product
 import torch
 
 from workbench.cases.call import Call
-from workbench.cases.structure import index_bound, is_data, is_index, is_offsets, patterned_axes
+from workbench.cases.structure import entangled, index_bound, is_data, is_index, is_offsets, patterned_axes
 
 Axis = tuple[torch.Tensor, int]
 
@@ -66,14 +66,9 @@ def inferred(call: Call, accepts: Callable[[Call], bool]) -> Sizes:
     for x in reversed(names):
         for dim, size in enumerate(x.shape):
             axes[size].append((x, dim))
-    # Views of one buffer cannot be resized apart, and a module's parameters keep their shapes.
-    storages = [x.untyped_storage() for x in names]
-    fixed = {
-        (x, dim)
-        for x in names
-        for dim in range(x.dim())
-        if names[x] in call.state or storages.count(x.untyped_storage()) > 1
-    }
+    # Entangled views cannot be resized apart, and a module's parameters keep their shapes.
+    tied = entangled(names)
+    fixed = {(x, dim) for x in names for dim in range(x.dim()) if names[x] in call.state or x in tied}
     fixed |= {(x, dim) for x in names for dim in patterned_axes(x)}
     ends = {int(x[-1]) for x in names if is_offsets(x)}
     numbers = {each for each in call.flatten()[0] if type(each) is int and each >= _LEAST_NUMBER}

@@ -1,10 +1,28 @@
 """What an example's values say about a tensor's purpose, which a variation must respect."""
 
+from collections.abc import Iterable
+from itertools import permutations
 from typing import Literal
 
 import torch
 
 from workbench.cases.call import Call
+from workbench.kernels.elementwise.layout import span
+
+
+def entangled(tensors: Iterable[torch.Tensor]) -> set[torch.Tensor]:
+    """Find the views that alias or interleave with another. Separate stretches of one buffer do neither."""
+
+    def stretch(x: torch.Tensor) -> range:
+        first = int(x.storage_offset())
+        return range(first * x.itemsize, (first + span(x.shape, x.stride())) * x.itemsize)
+
+    strided = [(x, x.untyped_storage(), stretch(x)) for x in tensors if x.layout == torch.strided]
+    return {
+        x
+        for (x, storage, own), (_, other_storage, other) in permutations(strided, 2)
+        if storage is other_storage and own.start < other.stop and other.start < own.stop
+    }
 
 
 def is_index(x: torch.Tensor) -> bool:

@@ -24,7 +24,8 @@ def install() -> None:
             raise
         package = _bare_package()
     ours = {name: getattr(ntops_operators, name) for name in ntops_operators.__all__}
-    vars(package).update(ours, __all__=sorted({*package.__all__, *ours}))
+    public = getattr(package, "__all__", [name for name in vars(package) if not name.startswith("_")])
+    vars(package).update(ours, __all__=sorted({*public, *ours}))
 
 
 def _bare_package() -> ModuleType:
