@@ -48,14 +48,14 @@ def measure(contenders, timer, clock):
     return timing.measure(steps, Call(), NO_TRAFFIC, timer, clock, ["candidate"])
 
 
-def test_the_hosts_lead_before_a_call_with_gradients_counts_toward_the_time():
+def test_the_hosts_lead_before_a_call_counts_toward_the_time():
     steps, timer = {"candidate": lambda _: Step(lambda: 20)}, wb.Timer(rounds=5, rep_ms=1.2)
     plain, led = (
         timing.measure(steps, call, NO_TRAFFIC, timer, ScriptedClock()).samples["candidate"][0]
         for call in (Call(), Call().changed(incoming=()))
     )
-    # A call is 20 us after 100 of clearing, and its lead is 160.
-    assert (len(plain), len(led)) == (2 * 10, 2 * 4)
+    # A call is 20 us after 100 of clearing, and its lead is 80, or 160 with gradients.
+    assert (len(plain), len(led)) == (2 * 6, 2 * 4)
 
 
 def test_rounds_interleave_in_rotating_order():
@@ -64,7 +64,7 @@ def test_rounds_interleave_in_rotating_order():
         name: lambda name=name: order.append(name[0]) or 12.345678 for name in ("candidate", "baseline")
     }
     clock = ScriptedClock(floor_run=lambda: order.append("f") or 12)
-    measured = measure(contenders, wb.Timer(rounds=5, warmup_ms=0.12, rep_ms=0.23), clock)
+    measured = measure(contenders, wb.Timer(rounds=5, warmup_ms=0.2, rep_ms=0.39), clock)
     # A batch is one call to warm up and two to time. Eleven calls come first, for sizes and memory.
     assert "".join(order[11:101:3]) == "cbffbc" + "bfccfb" + "fcbbcf" + "cbffbc" + "bfccfb"
     assert measured.samples["baseline"] == [[12.35] * 4] * 5

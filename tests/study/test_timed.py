@@ -77,7 +77,7 @@ def test_an_in_place_kernel_and_its_reference_always_get_the_checked_inputs(few_
     assert row.status == "passed" and len(set(firsts[-40:])) == 1
 
 
-@pytest.mark.parametrize(("ours", "torchs", "flagged"), [(1, 20, True), (4.5, 20, False), (1, 1.1, False)])
+@pytest.mark.parametrize(("ours", "torchs", "flagged"), [(1, 20, True), (3, 20, False), (1, 1.1, False)])
 def test_a_time_well_under_the_floor_is_no_win(ours, torchs, flagged, few_calls, tmp_path):
     clock = ScriptedClock()
     candidate, reference = (lambda x, time=each: clock.spend(time) or 2 * x for each in (ours, torchs))

@@ -119,9 +119,9 @@ def measure(
         lead_us = _LEAD_US + 2 * max(host_us.values())
 
         def by_events() -> Samples:
-            # Autograd costs the host more than the cache takes to clear, and the GPU would wait mid-call.
-            # Its thread wakes more slowly after a wait than in the loop that `host_us` times.
-            lead = 0 if call.incoming is None else 2 * lead_us
+            # A host that takes longer than the cache does to clear would have its wait timed. Autograd's
+            # thread wakes more slowly after a wait than in the loop that `host_us` times.
+            lead = lead_us if call.incoming is None else 2 * lead_us
             with_lead = {name: each + lead for name, each in rough.items()}
             return _rounds(steps, with_lead, timer, partial(clock.event_times_us, lead_us=lead))
 

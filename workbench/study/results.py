@@ -23,6 +23,8 @@ from workbench.tuning import stored_winners
 _SAME_WORK = ("case", "origin", "source_hash", "setup_hash", "winners", "ran")
 # No honest kernel in the built-in studies is under 0.88 times the floor.
 _UNDER_THE_FLOOR = 0.75
+# An empty launch takes about this long, and the floor of a tiny case can be off by as much.
+_LAUNCH_US = 1.5
 _EVIDENCE = (
     "environment timer bytes time_us host_us host_bound peak_bytes tensor_flops ratio interval verdict "
 )
@@ -125,7 +127,7 @@ def with_measurement(result: Result, measured: Measurement, tensor_flops: float 
         samples_us=measured.samples,
     ).model_copy(update={"clocks": measured.clocks and Clocks(**measured.clocks)})
     # Where the reference is under the floor too, it is the count of bytes that is too high.
-    if times["candidate"] < (least := _UNDER_THE_FLOOR * min(times["floor"], times["baseline"])):
+    if times["candidate"] < (least := _UNDER_THE_FLOOR * min(times["floor"], times["baseline"]) - _LAUNCH_US):
         reason = (
             f"no ratio: {times['candidate']:.3g} µs is well under the {times['floor']:.3g} µs that its bytes "
             "take to move. It may skip work; if it needs fewer bytes, state them with Case(bytes=...)"
