@@ -15,12 +15,14 @@ import pandas as pd
 import torch
 
 import workbench as wb
-from workbench import ops
+from workbench import catalog, ops
 from workbench.cases.case import LAYOUTS
 from workbench.profiling.clock import Clock, Step
 from workbench.profiling.floor import traffic_of
 
-OPERATORS = {"rad2deg": 1, "exp": 1, "copysign": 2, "nextafter": 2, "div": 2}
+OPERATORS = {
+    name: catalog.OPERATORS[name].input_count() for name in ("rad2deg", "exp", "copysign", "nextafter", "div")
+}
 DTYPES = ("float16", "float32")
 TARGET = 1.2
 

@@ -119,11 +119,11 @@ class Planner:
         if in_vectors and inner.size % max(lanes) == 0:
             return self._broadcasting_tiles(lanes) or self._chunks(lanes)
         if self.count < _SMALL:
-            return self._gathers(self._size(1)[0], 1, 0, 0)
+            return self._gathers()
         # Both of these are slow at their edges, so the one with the smaller share of those is taken.
-        warps, rows, columns, period = self._period()
+        rows, columns, period = self._period()
         if min(period * rows / outer[-1].size, 0.5) < 2 * self._size(2 * self.vector)[1] / inner.size:
-            return self._gathers(warps, rows, columns, period)
+            return self._gathers(rows, columns, period)
         return self._long_rows()
 
     def _vectors_in_flight(self) -> int:
@@ -224,22 +224,24 @@ class Planner:
         form = Form("chunks", warps, rows, columns, lanes, (_steps(inner),), len(counts), (1,))
         return Walk(form, cdiv(count, rows), ((count,), *_located(counts, self.dimensions)))
 
-    def _period(self) -> tuple[int, int, int, int]:
-        """The warps, the periods and columns of a program, and the steps of the slowest axis in a period."""
+    def _period(self) -> tuple[int, int, int]:
+        """The periods and columns of a program, and the steps of the slowest axis in a period."""
         vectors, word = (4, min(self.vector, 8)) if self._only_broadcasts() else (2, self._word())
         warps, block = self._size(vectors * self.vector)
         # Math that needs a block of its own size is too long to be compiled once for each period.
         columns = self.launch.block or self.warp_size * warps * word
-        *widths, height = [each.size for each in self.dimensions]
-        width, rows, sector = prod(widths), block // columns, _SECTOR_BYTES // self.memory[self.inputs][0]
+        rows, height = block // columns, self.dimensions[-1].size
+        width, sector = self.count // height, _SECTOR_BYTES // self.memory[self.inputs][0]
         # A period of whole blocks is best. If that leaves too much over, whole sectors and many blocks do.
         whole = max(columns, sector) // gcd(max(columns, sector), width)
         enough = max(sector // gcd(sector, width), cdiv(8 * columns, width), height // (64 * rows))
-        return warps, rows, columns, min(whole, _power_of_two(enough))
+        return rows, columns, min(whole, _power_of_two(enough))
 
-    def _gathers(self, warps: int, rows: int, columns: int, period: int) -> Walk:
+    def _gathers(self, rows: int = 1, columns: int = 0, period: int = 0) -> Walk:
+        """Without a period, or with too few of them, every element goes singly."""
+        warps, block = self._size(4)
         sizes = [each.size for each in self.dimensions]
-        *packed, count = accumulate(sizes, mul, initial=1)
+        packed = [*accumulate(sizes[:-1], mul, initial=1)]
         steps = tuple([1 if [*each] == packed else None if any(each) else 0 for each in self.strides])
         if groups := sizes[-1] // (period * rows) if rows > 1 else 0:
             word, width = columns // (self.warp_size * warps), packed[-1] * period
@@ -247,13 +249,13 @@ class Planner:
             columns = self._enlarged(columns, width, max(INTERPRETER_BLOCK // rows, 1))
         else:
             rows, period, width, lanes = 1, 0, 0, (1,) * len(steps)
-            columns = self._enlarged(self._size(4)[1], count, INTERPRETER_BLOCK)
+            columns = self._enlarged(block, self.count, INTERPRETER_BLOCK)
         across, done = cdiv(width, columns), groups * rows * width
         both, multiples = (steps, _steps(self.dimensions[-1])), (1, 1, 1, 1, max(lanes))
         form = Form("gathers", warps, rows, columns, lanes, both, len(sizes), multiples, shifted=True)
         located = _located([across or 1, *sizes], self.dimensions)
-        grid = across * groups + cdiv(count - done, columns)
-        return Walk(form, grid, ((count, done, across * groups, period, width), *located))
+        grid = across * groups + cdiv(self.count - done, columns)
+        return Walk(form, grid, ((self.count, done, across * groups, period, width), *located))
 
     def _disagreeing_axis(self) -> int:
         """The fastest axis of the first operand for which that is not the output's fastest, or else 0."""

@@ -38,6 +38,7 @@ def result_strides(
 ) -> tuple[int, ...]:
     """The strides that torch gives a new result, down to those of its size-1 dimensions."""
     first = tensors[0]
+    # The sort below would find this order too, at several times the cost.
     if (
         type(sum(shape)) is int
         and 1 not in shape
@@ -95,8 +96,10 @@ def merge(shape: Sequence[int], operands: Sequence[Sequence[int]], lead: int) ->
     following = None
     for _, size, strides in sorted(zip(operands[lead], shape, zip(*operands, strict=True), strict=True)):
         if size > 1:
-            whole = Dimension(merged[-1].size * size, merged.pop().strides) if strides == following else None
-            merged.append(whole or Dimension(size, strides))
+            if strides == following:
+                merged[-1] = Dimension(merged[-1].size * size, merged[-1].strides)
+            else:
+                merged.append(Dimension(size, strides))
             following = tuple([step * size for step in strides])
     return merged or [Dimension(1, (1,) * len(operands))]
 
