@@ -25,6 +25,7 @@ OPERATORS = {
 }
 DTYPES = ("float16", "float32")
 TARGET = 1.2
+LEAD_US = 100  # The GPU idles this long before a call, so that the host's cost is not timed.
 
 
 def drawn(rng: random.Random, layout: str) -> tuple[int, ...]:
@@ -51,7 +52,7 @@ def measured(clock: Clock, case: wb.Case, name: str) -> dict[str, object]:
     ours, theirs = (partial(getattr(module, name), *inputs) for module in (ops, torch))
     torch.testing.assert_close(result := ours(), theirs(), equal_nan=True)
     steps = map(Step, (ours, theirs, clock.floor(traffic_of(inputs, [result]))))
-    time, baseline, floor = map(median, clock.event_times_us([each] * 12 for each in steps))
+    time, baseline, floor = map(median, clock.event_times_us(([each] * 12 for each in steps), LEAD_US))
     facts = {"layout": case.layout, "dtype": case.as_data()["dtype"], "shape": case.shape, "operator": name}
     return facts | {"over floor": time / floor, "ratio": baseline / time}
 
