@@ -1,5 +1,4 @@
 import json
-import re
 
 import pytest
 import torch
@@ -8,6 +7,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 import workbench as wb
+from tests.profiling.scripted import ScriptedClock, timed_by
 from tests.support import FLOATS
 from workbench import catalog, ops
 from workbench.kernels.lgamma.tabled import lgamma
@@ -124,17 +124,22 @@ def test_a_kernel_for_the_cases_shapes_alone_can_say_so(make):
 
 
 def test_a_looser_contract_is_timed_and_shows_its_error(make, device, tmp_path):
+    clock = ScriptedClock()
+
     def rounded_twice(x):
+        clock.spend(20)
         return ops.exp(x.float()).half()
 
     study = make(device, [wb.Case("float16", 64, name="c")], catalog.OPERATORS["exp"], other_layouts=False)
+    timed_by(clock, study)
     study.iterate("strict", rounded_twice)
     study.iterate("looser", rounded_twice, ulps=1)
     rows = study.results().query("case == 'c'")
     assert study.results().status.tolist() == ["wrong", "passed", "passed", "passed"]
     assert rows[["ulp", "looser"]].values.tolist() == [[1, False], [1, True]]
-    assert rows.ratio.notna().tolist() == [False, device.type == "cuda"]
-    assert re.search(r"\| c \| (passed|[\d.]+x) \(1 ULP\) \|", report.export(tmp_path, "s").read_text())
+    assert rows.ratio.notna().tolist() == [False, True]
+    text = report.export(tmp_path, "s").read_text().replace("**", "")  # A ratio under 1 is bold.
+    assert f"| c | passed | {rows.ratio.iloc[1]:.2f}x (1 ULP) |" in text
 
 
 def test_a_kernel_more_accurate_than_its_reference_passes(make, device):
