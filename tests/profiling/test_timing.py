@@ -134,8 +134,38 @@ def test_bad_timer_settings_are_refused(settings):
 
 
 def test_traffic_counts_each_distinct_element_once():
-    inputs = [torch.empty(8, 40)[:, :9], torch.empty(9).double().expand(8, 9), 2.0]
+    inputs = [torch.empty(8, 40)[:, :9], torch.empty(9).double().expand(8, 9), 2.0, torch.eye(3).to_sparse()]
     assert floor.traffic_of(inputs, [torch.empty(8, 9).half()]) == ((8 * 9 * 4, 9 * 8), (8 * 9 * 2,))
+
+
+@pytest.mark.parametrize(
+    ("views", "elements"),
+    [
+        (lambda x: [x, x], [60]),
+        (lambda x: [x[::2], x[::2]], [30]),
+        (lambda x: [x.view(6, 10).T, x.view(torch.int32), x[5:9]], [60]),
+        (lambda x: [x[1:], x[:-1]], [59, 1]),
+        (lambda x: [x.unfold(0, 5, 1)], [60]),
+        (lambda x: [*x.view(20, 3).unbind(1)], [20, 20, 20]),
+        (lambda x: [x[:10], x[50:]], [10, 10]),
+        (lambda x: [x, x.clone()], [60, 60]),
+    ],
+)
+def test_traffic_counts_shared_memory_once(views, elements):
+    tensors, wanted = views(torch.empty(100)[20:80]), tuple(4 * each for each in elements)
+    assert floor.traffic_of(tensors, tensors) == (wanted, wanted)
+
+
+@pytest.mark.parametrize("returned", [lambda x: None, lambda x: x, lambda x: x.view(torch.int32)])
+def test_an_in_place_kernel_writes_its_argument_once_whatever_it_returns(returned, tmp_path):
+    def doubled(x):
+        return returned(x.mul_(2))
+
+    case = wb.Case(name="c", build=lambda device: torch.rand(100, device=device))
+    study = wb.Study("s", doubled, [case], device="cpu", logs=tmp_path, timer=BRIEF, budget=0)
+    timed_by(ScriptedClock(), study).iterate("x", doubled)
+    [path] = tmp_path.glob("s/x/*.json")
+    assert json.loads(path.read_text())["results"][-1]["bytes"] == {"read": 400, "written": 400}
 
 
 def test_the_floors_kernel_reads_every_input_word_and_writes_every_output_word():

@@ -1,5 +1,6 @@
 """The memory floor: the best kernel that only moves a case's bytes."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import product
@@ -10,6 +11,8 @@ import torch
 import triton
 import triton.language as tl
 from triton.testing import do_bench
+
+from workbench.backend.memory_shadow import span_of
 
 # Words per program and warps, each tried with and without a streaming hint on the loads.
 _SHAPES = ((512, 4), (1024, 4), (2048, 4), (4096, 8))
@@ -24,23 +27,30 @@ class Traffic(NamedTuple):
 
 
 def traffic_of(inputs: Iterable[object], outputs: Iterable[object], total: int | None = None) -> Traffic:
-    """Each distinct element counts once: padding does not, nor the repeats of an expanded view.
-
-    Of a stated `total`, the outputs are written and the rest is read.
-    """
-
-    def sizes(values: Iterable[object]) -> tuple[int, ...]:
-        return tuple(
-            prod(size for size, stride in zip(each.shape, each.stride(), strict=True) if stride)
-            * each.itemsize
-            for each in values
-            if isinstance(each, torch.Tensor) and each.numel()
-        )
-
+    """Of a stated `total`, the outputs are written and the rest is read."""
     if total is None:
-        return Traffic(sizes(inputs), sizes(outputs))
-    written = min(sum(sizes(outputs)), total)
+        return Traffic(_distinct_bytes(inputs), _distinct_bytes(outputs))
+    written = min(sum(_distinct_bytes(outputs)), total)
     return Traffic((total - written,) * (total > written), (max(written, 1),))
+
+
+def _distinct_bytes(values: Iterable[object]) -> tuple[int, ...]:
+    """Count what each tensor adds to those before it. Padding and the repeats of a broadcast add nothing.
+
+    Views of one buffer together count no more than the stretch that they cover.
+    """
+    views: defaultdict[torch.UntypedStorage, set[tuple[int, int, int]]] = defaultdict(set)
+    counted: defaultdict[torch.UntypedStorage, int] = defaultdict(int)
+    added = []
+    for x in values:
+        if isinstance(x, torch.Tensor) and x.layout == torch.strided and x.numel():
+            buffer = x.untyped_storage()
+            elements = prod(size for size, stride in zip(x.shape, x.stride(), strict=True) if stride)
+            views[buffer].add((*span_of(x), elements * x.itemsize))
+            starts, ends, sizes = zip(*views[buffer], strict=True)
+            added.append(min(sum(sizes), max(ends) - min(starts)) - counted[buffer])
+            counted[buffer] += added[-1]
+    return tuple(filter(None, added))
 
 
 @triton.jit
