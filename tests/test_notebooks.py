@@ -48,12 +48,19 @@ def test_the_widgets_leave_pictures_in_an_executed_notebook(tmp_path):
     assert "registers" in shown[1]["text/html"]
 
 
+@pytest.fixture(scope="module")
+def text_only(tmp_path_factory):
+    """IPython's settings for a run that draws no pictures. The reports' test draws those of the same logs."""
+    (profile := tmp_path_factory.mktemp("ipython") / "profile_default").mkdir()
+    (profile / "ipython_config.py").write_text("c.DisplayFormatter.active_types = ['text/plain']")
+    return str(profile.parent)
+
+
 @pytest.mark.parametrize("name", PARAMETERS)
-def test_the_study_passes_and_the_committed_logs_describe_its_code(name, tmp_path):
+def test_the_study_passes_and_the_committed_logs_describe_its_code(name, tmp_path, text_only):
     examples.add_logs(name, tmp_path)
-    finished = python(
-        "-m", "workbench", "run", name, "--device", "cpu", "--logs", tmp_path, *PARAMETERS[name].split()
-    )
+    arguments = "run", name, "--device", "cpu", "--logs", tmp_path, *PARAMETERS[name].split()
+    finished = python("-m", "workbench", *arguments, IPYTHONDIR=text_only)
     assert finished.returncode == 0, finished.stderr
     rows = wb.read_logs(tmp_path, name)
     assert set(rows.status) == {"passed"}

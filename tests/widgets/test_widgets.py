@@ -122,11 +122,11 @@ def test_a_wide_table_is_split_and_loses_no_figure():
 def test_the_explorer_filters_and_sets_two_iterations_side_by_side():
     view = wb.explore(ROOT / "logs", "lcm")
     before = view.image.value
-    [h200] = [each for each in view.controls["platforms"].options if "H200" in each]
-    text = choose(view, dtype="int64", platforms=[h200], metric="over floor", compare="euclid")
+    [h100] = [each for each in view.controls["platforms"].options if "H100" in each]
+    text = choose(view, dtype="int64", platforms=[h100], metric="over floor", compare="euclid")
     table, comparison = text.split("<details", 1)
-    assert "int64 1024x5632 full" in table and "int8" not in table and "H100" not in table
-    assert "Bound by instruction issue" in comparison and "-def euclid(a, b):" in comparison
+    assert "int64 1024x5632 full" in table and "int8" not in table and "H200" not in table
+    assert "Bound by the special" in comparison and "-def euclid(a, b):" in comparison
     assert view.image.value != before
     assert "float32 both signs" in choose(view, study="lgamma") and view.controls["dtype"].value == "all"
 

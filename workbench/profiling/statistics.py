@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import bootstrap
+import scipy  # Its submodules load at their first use, which spares a run with no timings half a second.
 
 Rounds = Sequence[Sequence[float]]
 
@@ -28,7 +28,7 @@ def compare(baseline: Rounds, candidate: Rounds, tolerance: float, confidence: f
     Samples within a round share the clock and temperature of that moment, so they are not
     independent. Whole rounds are resampled instead, in pairs.
     """
-    interval = bootstrap(
+    interval = scipy.stats.bootstrap(
         (_medians(baseline), _medians(candidate)),
         lambda theirs, ours, axis: np.median(theirs, axis) / np.median(ours, axis),
         paired=True,
