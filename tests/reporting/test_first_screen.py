@@ -99,6 +99,12 @@ def test_passing_cases_show_their_error_and_tolerance(tmp_path):
     text = first_screen(tmp_path)
     assert "| 2 cases | 3 ULP, on b | 7 ULP | 0 ULP |" in text and "looser contract:** 7 ULP.\n" in text
     assert "| 1 ULP | 4 ULP or an error of 0.5 | 2 ULP |" in (tmp_path / "s/README.md").read_text()
+    assert "of the largest result" not in text
+
+
+def test_errors_that_a_contract_excuses_are_said_to_have_another_unit(tmp_path):
+    logs(tmp_path, [result("a", accuracy=errors(1, 2), contract={"contract": "Within(0.01)"}, looser=True)])
+    assert "contract=Within(0.01).\nAn error that only this contract lets pass" in first_screen(tmp_path)
 
 
 def test_an_error_that_all_cases_share_is_given_once(tmp_path):

@@ -117,6 +117,36 @@ def test_a_users_derivative_gets_the_calls_constexprs_and_computes_only_what_is_
             return x
 
 
+def test_a_constexpr_with_another_name_in_the_backward_pass_is_refused():
+    @wb.elementwise
+    def stretch_backward(grad, x, SCALE: tl.constexpr = 1.0):
+        return grad * SCALE
+
+    def stretch(x, scale: tl.constexpr = 3.0):
+        return x * scale
+
+    with pytest.raises(TypeError, match="has the constexpr 'scale' where its backward has 'SCALE'"):
+        wb.elementwise(stretch, backward=stretch_backward)
+    fixed = wb.elementwise(stretch, backward=stretch_backward.configure(SCALE=3.0))
+    assert func.grad(fixed)(torch.tensor(1.0)) == 3
+
+
+def test_a_fused_backward_pass_returns_zero_and_not_none():
+    @wb.elementwise(outputs=2)
+    def with_none(grad, a, b):
+        return grad, None
+
+    @wb.elementwise(outputs=2)
+    def with_zero(grad, a, b):
+        return grad, 0.0
+
+    x = torch.ones(2)
+    with pytest.raises(AssertionError, match=r"for no gradient, return 0\.0"):
+        with_none(x, x, x)
+    assert [each.tolist() for each in with_zero(x, x, x)] == [[1, 1], [0, 0]]
+    assert with_zero.compile_for("sm_90", x, x, x).asm["cubin"]
+
+
 def test_an_unwanted_gradient_costs_no_load_or_store():
     x = torch.empty(1 << 20, dtype=torch.float16, device="meta")
     both, one = (div_backward.only(kept).compile_for("sm_90", x, x, x).asm["ttir"] for kept in ((0, 1), (0,)))

@@ -209,6 +209,8 @@ def test_out_tells_autograd_that_a_saved_tensor_changed():
     ("call", "error", "message"),
     [
         (lambda x: product_of(x), TypeError, r"takes the inputs \(a, b\) but got 1"),
+        (lambda x: product_of(x, other=x), TypeError, "but got 1; it has no parameter 'other'"),
+        (lambda x: square_plus(x.int(), 1), TypeError, "but got 2; pass its constexprs by keyword"),
         (lambda x: product_of(x, "2"), TypeError, "tensors and real numbers, not str"),
         (lambda x: product_of(x, None), TypeError, "tensors and real numbers, not NoneType"),
         (lambda x: product_of(1, 2), TypeError, "at least one tensor"),

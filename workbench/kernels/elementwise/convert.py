@@ -113,5 +113,6 @@ def apply(
     )
     stored: tl.tuple = ()
     for i in tl.static_range(SPEC.outputs):
+        tl.static_assert(results[SPEC.stored[i]] is not None, "a result is None; for no gradient, return 0.0")
         stored += (to_memory(results[SPEC.stored[i]], SPEC, SPEC.inputs + i),)
     return stored

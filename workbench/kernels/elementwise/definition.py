@@ -49,6 +49,14 @@ class Definition(Configured):
                     f"{self.name}'s backward must take {takes} inputs (a gradient for each float output, "
                     f"then {', '.join(self.inputs)}) and have outputs={len(self.inputs)}"
                 )
+            # A misspelt constexpr would keep its default, and so give a wrong gradient in silence.
+            unused = set(self.constant_names) - {*fused.constant_names, "dtype"}
+            unset = set(fused.constant_names) - {*self.constant_names, *fused.overrides, "dtype"}
+            if unused and unset:
+                raise TypeError(
+                    f"{self.name} has the constexpr {min(unused)!r} where its backward has {min(unset)!r}; "
+                    "give them one name, or set the backward's with configure()"
+                )
 
     @cached_property
     def name(self) -> str:

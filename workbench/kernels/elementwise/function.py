@@ -247,9 +247,12 @@ class Elementwise(Configured):
         """Complete the inputs from the math's defaults, and from `keywords`, which loses them."""
         rest = [self.definition.parameters[name] for name in self._inputs[len(inputs) :]]
         if not rest or any(each.name not in keywords and each.default is each.empty for each in rest):
-            raise TypeError(
-                f"{self._name} takes the inputs ({', '.join(self._inputs)}) but got {len(inputs)}"
-            )
+            message = f"{self._name} takes the inputs ({', '.join(self._inputs)}) but got {len(inputs)}"
+            if unknown := set(keywords) - set(self.definition.parameters):
+                message += f"; it has no parameter {min(unknown)!r}"
+            elif not rest and set(self.definition.constant_names) - {"dtype"}:
+                message += "; pass its constexprs by keyword"
+            raise TypeError(message)
         return inputs + tuple(keywords.pop(each.name, each.default) for each in rest)
 
     def _tables_for(self, device: torch.device, dtype: torch.dtype) -> list[Tensor]:
