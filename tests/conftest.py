@@ -12,9 +12,10 @@ from workbench.kernels.elementwise import geometry
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
-gc.set_threshold(100_000)
+# Every process that the tests start, pytest's workers too, finds this checkout and runs startup/.
+_TESTS = Path(__file__).parent
 os.environ["PYTHONPATH"] = os.pathsep.join(
-    filter(None, [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")])
+    filter(None, [str(_TESTS.parent), str(_TESTS / "startup"), os.environ.get("PYTHONPATH")])
 )
 
 settings.register_profile(

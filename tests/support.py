@@ -37,11 +37,10 @@ def random_bits(dtype, *shape, device="cpu"):
 
 
 def python(*arguments, cwd=ROOT, **environment):
-    path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
-        env={**os.environ, "PYTHONPATH": path, **environment},
+        env=os.environ | environment,
         capture_output=True,
         text=True,
     )

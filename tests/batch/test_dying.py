@@ -1,6 +1,5 @@
 """A run or a check that crashes, hangs, exits or is stopped says so, and keeps what it had."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -13,7 +12,7 @@ import torch
 from click.testing import CliRunner
 
 import workbench as wb
-from tests.support import ROOT, result
+from tests.support import result
 from workbench.batch import cluster, gpus, kernel, local, recovery, worker
 from workbench.batch.job import Job
 from workbench.cli import main
@@ -105,8 +104,7 @@ def test_an_error_of_papermill_fails_only_its_own_job(tmp_path, monkeypatch):
 def test_sigterm_keeps_the_notebook(tmp_path):
     path = notebook(tmp_path, waiting := "import time; open('ready', 'w').close(); time.sleep(600)")
     command = [sys.executable, "-m", "workbench", "run", path, "--device", "cpu"]
-    variables = os.environ | {"PYTHONPATH": f"{ROOT}:{os.environ.get('PYTHONPATH', '')}"}
-    with subprocess.Popen(command, cwd=tmp_path, env=variables, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
         while not (tmp_path / "ready").exists() and process.poll() is None:
             time.sleep(0.05)
         process.send_signal(signal.SIGTERM)

@@ -11,7 +11,7 @@ import nbformat
 import pytest
 
 import workbench as wb
-from tests.support import ROOT, python
+from tests.support import python
 from workbench.batch import gpus, local
 from workbench.batch.job import Job
 from workbench.records.frame import read_noting_problems
@@ -111,10 +111,7 @@ if not os.path.exists(signals):
     processes = []
 
     def start(*arguments, cwd=tmp_path, **options):
-        variables = os.environ | {
-            "PYTHONPATH": f"{ROOT}:{os.environ.get('PYTHONPATH', '')}",
-            "CUDA_VISIBLE_DEVICES": "",
-        }
+        variables = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
         processes.append(
             subprocess.Popen([sys.executable, "-m", *arguments], cwd=cwd, env=variables, **options)
         )
@@ -170,12 +167,10 @@ def test_kills_during_writes_tear_nothing_and_lose_nothing_acknowledged(tmp_path
     Store(tmp_path / "logs", "mine").add_iteration("x")
     acknowledged = set()
     for turn in range(4):
-        variables = os.environ | {"PYTHONPATH": f"{ROOT}:{os.environ.get('PYTHONPATH', '')}"}
         writers = [
             subprocess.Popen(
                 [sys.executable, "-c", WRITER, f"{turn}{name}"],
                 cwd=tmp_path,
-                env=variables,
                 stdout=subprocess.PIPE,
                 text=True,
             )

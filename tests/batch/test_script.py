@@ -1,7 +1,6 @@
 """Scripts as studies, and progress. Only the first script imports torch, so that the others start fast."""
 
 import json
-import os
 
 import pytest
 from click.testing import CliRunner
@@ -31,7 +30,6 @@ open("seen", "a").write(json.dumps(seen) + "\\n")
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", f"{ROOT}{os.pathsep}{os.environ.get('PYTHONPATH', '')}")
 
 
 def run(code, *arguments):

@@ -61,7 +61,7 @@ def _is_plain(value: Any) -> bool:
 def _parameters(function: Callable[..., Any]) -> list[str] | None:
     """Name what can be tuned. A function that takes any keyword gives None."""
     if isinstance(function, Elementwise):
-        return [*_LAUNCH_FIELDS, *(name for name in function.definition.constant_names if name != "dtype")]
+        return [*_LAUNCH_FIELDS, *function.definition.settable]
     with suppress(ValueError):
         parameters = inspect.signature(function).parameters.values()
         if not any(each.kind == each.VAR_KEYWORD for each in parameters):

@@ -50,8 +50,8 @@ class Definition(Configured):
                     f"then {', '.join(self.inputs)}) and have outputs={len(self.inputs)}"
                 )
             # A misspelt constexpr would keep its default, and so give a wrong gradient in silence.
-            unused = set(self.constant_names) - {*fused.constant_names, "dtype"}
-            unset = set(fused.constant_names) - {*self.constant_names, *fused.overrides, "dtype"}
+            unused = set(self.settable) - set(fused.settable)
+            unset = set(fused.settable) - {*self.settable, *fused.overrides}
             if unused and unset:
                 raise TypeError(
                     f"{self.name} has the constexpr {min(unused)!r} where its backward has {min(unset)!r}; "
@@ -69,6 +69,11 @@ class Definition(Configured):
     @cached_property
     def constant_names(self) -> tuple[str, ...]:
         return tuple(name for name, each in self.parameters.items() if "constexpr" in str(each.annotation))
+
+    @cached_property
+    def settable(self) -> tuple[str, ...]:
+        """The constexprs that a caller can set. The engine supplies `dtype`."""
+        return tuple(name for name in self.constant_names if name != "dtype")
 
     @cached_property
     def table_names(self) -> tuple[str, ...]:
@@ -103,8 +108,8 @@ class Definition(Configured):
     @cached_property
     def shared_constants(self) -> tuple[str, ...]:
         """The constexprs that a fused backward pass has too, and takes from the call."""
-        theirs = cast(Any, self.backward).definition.constant_names if self.has_fused_backward else ()
-        return tuple(name for name in self.constant_names if name in theirs and name != "dtype")
+        theirs = cast(Any, self.backward).definition.settable if self.has_fused_backward else ()
+        return tuple(name for name in self.settable if name in theirs)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -137,22 +142,21 @@ class Definition(Configured):
 
     def check_constants(self, given: Mapping[str, Any]) -> None:
         for name, value in given.items():
-            if name == "dtype" or name not in self.constant_names:
-                known = ", ".join(each for each in self.constant_names if each != "dtype") or "none"
+            if name not in self.settable:
+                known = ", ".join(self.settable) or "none"
                 raise TypeError(f"{self.name} has no constexpr parameter {name!r} (it has: {known})")
             if not isinstance(value, Constant):
                 raise TypeError(f"{self.name}: {name} must be a number, a string or None, not {value!r}")
 
     def constants(self, given: Mapping[str, Constant]) -> dict[str, Constant]:
-        """Every constexpr's value in order, apart from `dtype`, which the engine supplies."""
+        """Every settable constexpr's value, in order."""
         self.check_constants(given)
         values = {}
-        for name in self.constant_names:
-            if name != "dtype":
-                value = given.get(name, self.overrides.get(name, self.parameters[name].default))
-                if value is inspect.Parameter.empty:
-                    raise TypeError(f"{self.name} needs a value for its constexpr parameter {name!r}")
-                values[name] = getattr(value, "value", value)  # a default may be a tl.constexpr
+        for name in self.settable:
+            value = given.get(name, self.overrides.get(name, self.parameters[name].default))
+            if value is inspect.Parameter.empty:
+                raise TypeError(f"{self.name} needs a value for its constexpr parameter {name!r}")
+            values[name] = getattr(value, "value", value)  # a default may be a tl.constexpr
         return values
 
 

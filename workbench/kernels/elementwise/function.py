@@ -250,7 +250,7 @@ class Elementwise(Configured):
             message = f"{self._name} takes the inputs ({', '.join(self._inputs)}) but got {len(inputs)}"
             if unknown := set(keywords) - set(self.definition.parameters):
                 message += f"; it has no parameter {min(unknown)!r}"
-            elif not rest and set(self.definition.constant_names) - {"dtype"}:
+            elif not rest and self.definition.settable:
                 message += "; pass its constexprs by keyword"
             raise TypeError(message)
         return inputs + tuple(keywords.pop(each.name, each.default) for each in rest)
