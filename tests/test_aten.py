@@ -251,6 +251,8 @@ def test_override_leaves_cpu_tensors_to_torch():
     own = torch.gcd(a, b).item()
     with ops.override():
         assert torch.gcd(a, b).item() == own != ops.gcd(a, b).item()
+    decorated = ops.override()(torch.gcd)
+    assert [decorated(a, b).item(), decorated(a, b).item()] == [own, own]
 
 
 @pytest.mark.gpu

@@ -1,7 +1,7 @@
 """Drop-in operators. The elementwise ones broadcast, promote and take `out=` as torch's do."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import wraps
 from inspect import signature
 from typing import Any, TypeVar
@@ -215,8 +215,6 @@ def override() -> AbstractContextManager[None]:
 
     It holds for the whole process, may be nested, and leaves dtypes that we lack to torch.
     """
-    if not torch.cuda.is_available():
-        return nullcontext()
     in_torch: tuple[Callable[..., Tensor], ...] = (lcm, gcd, copysign, nextafter, rad2deg, div, reciprocal)
     in_torch += (log, log2, log10, exp, exp2, lgamma, digamma)
-    return aten.routed({each.__name__: each for each in in_torch}, "CUDA")
+    return aten.routed({each.__name__: each for each in in_torch if torch.cuda.is_available()}, "CUDA")
