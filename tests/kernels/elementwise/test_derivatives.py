@@ -186,6 +186,34 @@ def test_forward_mode_broadcasts_promotes_and_skips_other_outputs(device):
             ops.exp(dual, out=torch.empty_like(a))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("name", BINARY)
+def test_tangents_are_summed_before_they_are_rounded(name, dtype, device):
+    """The two shares of a quotient's tangent nearly cancel here, and in float16 most of them overflow."""
+    a, b = torch.rand(2, 256, device=device) + 1
+    inputs = (a * 30).to(dtype), (b / 64).to(dtype)
+    moved = (a * 3000).to(dtype), (b * 99 / 64).to(dtype)
+    ours = (lambda x, y: ops.remquo(x, y)[0]) if name == "remquo" else getattr(ops, name)
+    _, got = func.jvp(ours, inputs, moved)
+    _, right = func.jvp(BINARY[name], *(tuple(x.double() for x in each) for each in (inputs, moved)))
+    torch.testing.assert_close(got, right.to(dtype), rtol=torch.finfo(dtype).eps, atol=0.1)
+
+
+@wb.elementwise(outputs=2, dtypes=[torch.float16])
+def half_product_backward(grad, a, b):
+    return grad * b, grad * a
+
+
+@wb.elementwise(backward=half_product_backward)
+def half_product(a, b):
+    return a * b
+
+
+def test_forward_mode_keeps_to_the_dtypes_of_the_backward_pass(device):
+    a, b = torch.tensor([[2.0], [3.0]], device=device).half()
+    assert_same(func.jvp(half_product, (a, b), (a, b))[1], 2 * a * b)
+
+
 def test_vmap_is_one_launch_and_promotes_as_each_sample_would(device, monkeypatch):
     from workbench.kernels.elementwise.plan import Plan
 

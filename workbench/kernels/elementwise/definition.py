@@ -101,6 +101,12 @@ class Definition(Configured):
         return isinstance(self.backward, Configured)
 
     @cached_property
+    def has_float32_backward(self) -> bool:
+        """Whether the backward pass is fused, and neither it nor the function is kept from float32."""
+        both = (self, cast(Any, self.backward).definition) if self.has_fused_backward else ()
+        return bool(both) and all(each.dtypes is None or torch.float32 in each.dtypes for each in both)
+
+    @cached_property
     def has_plain_backward(self) -> bool:
         """Whether the fused backward pass takes just one gradient and the inputs."""
         return self.has_fused_backward and len(self.outputs) == 1 and not self.shared_constants

@@ -68,10 +68,13 @@ def tangents(
 ) -> Any:
     """`moved` has a tangent or None for each input."""
     result = promotion.describe(definition, inputs)
+    # Shares may cancel, so rounding each to 16 bits would lose their sum, or overflow where it does not.
+    widen = definition.has_float32_backward and sum(each is not None for each in moved) > 1
 
     def share(output: int, position: int, tangent: Tensor) -> Tensor | None:
         grads: list[Tensor | None] = [None] * len(result.dtypes)
-        grads[output] = tangent.to(result.device, result.dtypes[output]).expand(result.shape)
+        dtype = torch.promote_types(result.dtypes[output], torch.float32) if widen else result.dtypes[output]
+        grads[output] = tangent.to(result.device, dtype).expand(result.shape)
         return gradients(definition, grads, inputs, constants, [i == position for i in range(len(inputs))])[
             position
         ]
