@@ -188,6 +188,7 @@ def launcher(fault):
             absolute[(triton.cdiv(x.numel(), 1024),)](x, out, x.numel(), False)
             return out
         assert fault != "refuses strides" or x.is_contiguous()
+        assert fault != "one dimension" or x.dim() == 1
         source = x if fault == "ignores strides" else x.contiguous()
         out = source if fault == "in place" else torch.empty(x.shape, dtype=x.dtype, device=x.device)
         programs = x.numel() // 1024 if fault == "rounds the grid down" else triton.cdiv(x.numel(), 1024)
@@ -219,6 +220,29 @@ def test_faults_of_launching(fault, message, device):
         message = "writes target at offset 32808, out of bounds"
     verdict = judge(launcher(fault), "abs", device=device)
     assert message in f"{verdict.status}: {verdict.detail}"
+
+
+def whole_blocks(x):
+    assert x.numel() >= 1024
+    return x.abs()
+
+
+@pytest.mark.parametrize("example", [{"dtype": "float32"}, {"example": (torch.ones(2048),), "budget": 0}])
+@pytest.mark.parametrize(
+    ("function", "options", "where", "way_out"),
+    [
+        (launcher("one dimension"), {}, "shape (3, 5, 7): test_elementwise.py", "skip='layouts'"),
+        (launcher("one dimension"), {"skip": "layouts"}, None, None),
+        (whole_blocks, {"skip": "layouts"}, "length 1: test_elementwise.py", "skip='sizes'"),
+        (whole_blocks, {"skip": "sizes"}, None, None),
+        (whole_blocks, {"pin": 2048}, None, None),
+        (whole_blocks, {"other_layouts": False}, None, None),
+    ],
+)
+def test_an_awkward_call_is_named_with_the_argument_that_skips_it(function, options, where, way_out, example):
+    verdict = wb.check(function, torch.abs, device=CPU, **example, **options)
+    assert verdict.status == ("failed" if where else "passed")
+    assert not where or (where in verdict.detail and way_out in verdict.detail)
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def check(
     with current_code(candidate.source):
         if dtype is not None:
             sweep = swept(operator, parse_dtype(dtype), target).under(ulps)
-            verdict = elementwise.check(function, sweep, target, exhaustive, other_layouts)
+            verdict = elementwise.check(function, sweep, target, exhaustive, limits)
             if not verdict or not operator.backward:
                 return verdict
         return _on_example(Checker(target, seed, exhaustive, limits), candidate)

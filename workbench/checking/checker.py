@@ -282,13 +282,9 @@ class Checker:
             )
             return judge(self.run(candidate, expected), expected)
         sweep = swept(operator, row.dtype, self.device).under(candidate.ulps)
-        layouts = (
-            not candidate.is_generated
-            and not {SIZES, LAYOUTS}.intersection(self.limits.skip)
-            and not self.limits.pin
-        )
+        limits = Limits(skip=(SIZES, LAYOUTS)) if candidate.is_generated else self.limits
         exhaustive = self.exhaustive and self.device.type == "cuda"
-        return elementwise.check(candidate.function, sweep, self.device, exhaustive, layouts, row.shape)
+        return elementwise.check(candidate.function, sweep, self.device, exhaustive, limits, row.shape)
 
     def _form(self, operator: Operator, case: Case) -> Form:
         if case.build is None:

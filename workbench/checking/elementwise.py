@@ -17,10 +17,10 @@ from workbench.checking.expected import Expected
 from workbench.checking.judge import compare, judge
 from workbench.checking.outcome import evaluate, run_twice
 from workbench.checking.tolerance import FROM_REFERENCE
+from workbench.checking.variations import LAYOUTS, SIZES, Limits
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.kernels.elementwise.promotion import dtype_name
-from workbench.records.format import WRONG
 
 View = Callable[[torch.Tensor], torch.Tensor]
 
@@ -32,16 +32,18 @@ def check(
     function: Function,
     sweep: Expected,
     device: torch.device,
-    exhaustive: bool = False,
-    other_layouts: bool = True,
+    exhaustive: bool,
+    limits: Limits,
     shape: Sequence[int] | None = None,
 ) -> Verdict:
     """Judge a function on a sweep, which is laid into the form of `shape` if that has several dimensions."""
     operator, dtype = sweep.operator, sweep.call.args[0].dtype
+    # Each awkward call has a size of its own, so none can be tried where sizes must stay.
+    any_size = SIZES not in limits.skip and not limits.pin
     if shape and len(shape) > 1:
-        function, other_layouts = partial(_in_form, function, shape), False
+        function, any_size = partial(_in_form, function, shape), False
     verdict = _on_sweep(function, sweep, device)
-    if verdict and other_layouts and (failure := _in_layouts(function, sweep, device)) is not None:
+    if verdict and any_size and (failure := _in_layouts(function, sweep, device, limits)) is not None:
         verdict = replace(verdict, status=failure.status, detail=failure.detail, call=failure.call)
     # A kernel that only errs in value goes on, so that the counts and the smallest input are final.
     if exhaustive and all_inputs.applies(sweep.call) and (verdict or verdict.candidate.failing):
@@ -95,10 +97,16 @@ def _listed(stats: ErrorStats, sweep: Expected) -> ErrorStats:
     return replace(stats, errors=stats.errors.cpu(), misrounded_bits=positions)
 
 
-def _in_layouts(function: Function, sweep: Expected, device: torch.device) -> Verdict | None:
+def _in_layouts(function: Function, sweep: Expected, device: torch.device, limits: Limits) -> Verdict | None:
     """Return the first failure on awkward sizes and layouts, which are filled with the sweep's elements."""
     generator = torch.Generator().manual_seed(0)
-    for name, shape, views in _layouts(len(sweep.call.args)):
+    count = len(sweep.call.args)
+    calls: list[tuple[str, str, tuple[int, ...], list[View]]] = [
+        (SIZES, f"length {size}", (size,), [_same] * count) for size in _LENGTHS
+    ]
+    if LAYOUTS not in limits.skip:
+        calls += [(LAYOUTS, *each) for each in _layouts(count)]
+    for kind, name, shape, views in calls:
         picks = torch.randint(len(sweep.call.args[0]), (prod(shape),), generator=generator)
         expected = sweep.at(picks.view(shape))
         call = Call(*(view(x) for view, x in zip(views, expected.call.args, strict=True)))
@@ -111,21 +119,21 @@ def _in_layouts(function: Function, sweep: Expected, device: torch.device) -> Ve
             again = evaluate(sweep.operator.reference, call).results
             expected = expected.on(call, again, [each.right for each in expected.outputs])
         if not (verdict := judge(outcome, replace(expected, call=call))):
-            return replace(verdict, detail=f"{name}: " * (verdict.status == WRONG) + verdict.detail)
+            way_out = f"If that is never asked of it, skip={kind!r} leaves such calls out."
+            return replace(verdict, detail=f"{name}: {verdict.detail.rstrip('.: ')}. {way_out}")
     return None
 
 
-def _layouts(count: int) -> Iterator[tuple[str, tuple[int, ...], list[View]]]:
-    def same(x: torch.Tensor) -> torch.Tensor:
-        return x
+def _same(x: torch.Tensor) -> torch.Tensor:
+    return x
 
+
+def _layouts(count: int) -> Iterator[tuple[str, tuple[int, ...], list[View]]]:
     def transposed(x: torch.Tensor) -> torch.Tensor:
         return x.t().contiguous().t()
 
-    for size in _LENGTHS:
-        yield f"length {size}", (size,), [same] * count
-    yield "shape (3, 5, 7)", (3, 5, 7), [same] * count
-    yield "last input transposed", (33, 65), [*[same] * (count - 1), transposed]
+    yield "shape (3, 5, 7)", (3, 5, 7), [_same] * count
+    yield "last input transposed", (33, 65), [*[_same] * (count - 1), transposed]
     if count > 1:
         yield "all inputs transposed", (33, 65), [transposed] * count
     yield "every second element", (515,), [lambda x: x.repeat_interleave(2)[::2]] * count
