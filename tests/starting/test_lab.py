@@ -11,8 +11,6 @@ import urllib.request
 
 import pytest
 
-from tests.support import ROOT
-
 pytestmark = pytest.mark.slow
 
 CHROMIUM = shutil.which("chromium")
@@ -30,7 +28,7 @@ QUIET = [
 def server(tmp_path):
     (work := tmp_path / "work").mkdir()
     folders = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR")
-    variables = {name: str(tmp_path / name) for name in folders} | {"PYTHONPATH": str(ROOT)}
+    variables = {name: str(tmp_path / name) for name in folders}
     # The user's own "python3" names an environment that is gone.
     (spec := tmp_path / "JUPYTER_DATA_DIR/kernels/python3").mkdir(parents=True)
     (spec / "kernel.json").write_text(

@@ -100,13 +100,9 @@ def _listed(stats: ErrorStats, sweep: Expected) -> ErrorStats:
 def _in_layouts(function: Function, sweep: Expected, device: torch.device, limits: Limits) -> Verdict | None:
     """Return the first failure on awkward sizes and layouts, which are filled with the sweep's elements."""
     generator = torch.Generator().manual_seed(0)
-    count = len(sweep.call.args)
-    calls: list[tuple[str, str, tuple[int, ...], list[View]]] = [
-        (SIZES, f"length {size}", (size,), [_same] * count) for size in _LENGTHS
-    ]
-    if LAYOUTS not in limits.skip:
-        calls += [(LAYOUTS, *each) for each in _layouts(count)]
-    for kind, name, shape, views in calls:
+    for kind, name, shape, views in _layouts(len(sweep.call.args)):
+        if kind in limits.skip:
+            continue
         picks = torch.randint(len(sweep.call.args[0]), (prod(shape),), generator=generator)
         expected = sweep.at(picks.view(shape))
         call = Call(*(view(x) for view, x in zip(views, expected.call.args, strict=True)))
@@ -124,17 +120,18 @@ def _in_layouts(function: Function, sweep: Expected, device: torch.device, limit
     return None
 
 
-def _same(x: torch.Tensor) -> torch.Tensor:
-    return x
+def _layouts(count: int) -> Iterator[tuple[str, str, tuple[int, ...], list[View]]]:
+    def same(x: torch.Tensor) -> torch.Tensor:
+        return x
 
-
-def _layouts(count: int) -> Iterator[tuple[str, tuple[int, ...], list[View]]]:
     def transposed(x: torch.Tensor) -> torch.Tensor:
         return x.t().contiguous().t()
 
-    yield "shape (3, 5, 7)", (3, 5, 7), [_same] * count
-    yield "last input transposed", (33, 65), [*[_same] * (count - 1), transposed]
+    for size in _LENGTHS:
+        yield SIZES, f"length {size}", (size,), [same] * count
+    yield LAYOUTS, "shape (3, 5, 7)", (3, 5, 7), [same] * count
+    yield LAYOUTS, "last input transposed", (33, 65), [*[same] * (count - 1), transposed]
     if count > 1:
-        yield "all inputs transposed", (33, 65), [transposed] * count
-    yield "every second element", (515,), [lambda x: x.repeat_interleave(2)[::2]] * count
-    yield "padded rows", (9, 70), [lambda x: torch.cat([x, x[:, :31]], 1)[:, :70]] * count
+        yield LAYOUTS, "all inputs transposed", (33, 65), [transposed] * count
+    yield LAYOUTS, "every second element", (515,), [lambda x: x.repeat_interleave(2)[::2]] * count
+    yield LAYOUTS, "padded rows", (9, 70), [lambda x: torch.cat([x, x[:, :31]], 1)[:, :70]] * count

@@ -42,8 +42,8 @@ class Definition(Configured):
         if "out" in self.parameters:
             raise TypeError(f"{self.name} cannot have a parameter named 'out': callers pass their output so")
         self.check_constants(self.overrides)
-        if self.has_fused_backward:
-            fused, takes = cast(Any, self.backward).definition, len(self.float_outputs) + len(self.inputs)
+        if fused := self.fused:
+            takes = len(self.float_outputs) + len(self.inputs)
             if len(fused.inputs) < takes or len(fused.outputs) != len(self.inputs):
                 raise TypeError(
                     f"{self.name}'s backward must take {takes} inputs (a gradient for each float output, "
@@ -97,25 +97,26 @@ class Definition(Configured):
         return {}
 
     @cached_property
-    def has_fused_backward(self) -> bool:
-        return isinstance(self.backward, Configured)
+    def fused(self) -> "Definition | None":
+        """The definition of the backward pass, if that is an `@elementwise` function too."""
+        return cast(Any, self.backward).definition if isinstance(self.backward, Configured) else None
 
     @cached_property
     def has_float32_backward(self) -> bool:
         """Whether the backward pass is fused, and neither it nor the function is kept from float32."""
-        both = (self, cast(Any, self.backward).definition) if self.has_fused_backward else ()
-        return bool(both) and all(each.dtypes is None or torch.float32 in each.dtypes for each in both)
+        return self.fused is not None and all(
+            each.dtypes is None or torch.float32 in each.dtypes for each in (self, self.fused)
+        )
 
     @cached_property
     def has_plain_backward(self) -> bool:
         """Whether the fused backward pass takes just one gradient and the inputs."""
-        return self.has_fused_backward and len(self.outputs) == 1 and not self.shared_constants
+        return self.fused is not None and len(self.outputs) == 1 and not self.shared_constants
 
     @cached_property
     def shared_constants(self) -> tuple[str, ...]:
         """The constexprs that a fused backward pass has too, and takes from the call."""
-        theirs = cast(Any, self.backward).definition.settable if self.has_fused_backward else ()
-        return tuple(name for name in self.settable if name in theirs)
+        return tuple(name for name in self.settable if self.fused and name in self.fused.settable)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def gradients(
     found: list[Tensor | None] = [None] * len(inputs)
     if not (given and wanted):
         return found
-    if definition.has_fused_backward:
+    if definition.fused:
         incoming = [given.get(place, 0.0) for place in definition.float_outputs]
         shared = definition.constants(constants) if definition.shared_constants else {}
         fused = backward.only(wanted)
