@@ -52,6 +52,13 @@ def _own_cache(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
+@pytest.fixture(autouse=True)
+def _gpu_memory_returned():
+    """The workers share one GPU, which the memory that torch caches for each of them would fill."""
+    yield
+    torch.cuda.empty_cache()
+
+
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Makes small tensors take many programs, and the walks of large ones."""

@@ -24,7 +24,8 @@ def test_torchs_samples_end_as_they_do_in_torch(device):
     with ThreadPoolExecutor() as pool:
         runs = list(pool.map(lambda job: python("-m", "tests.test_aten_opinfo", device.type, *job), jobs))
     print(*(run.stdout for run in runs))
-    assert not "\n".join(run.stdout[-1500:] + run.stderr[-1500:] for run in runs if run.returncode)
+    print(*(run.stderr for run in runs if run.returncode), file=sys.stderr)
+    assert [run.args for run in runs if run.returncode] == []
 
 
 def forms(info, sample):

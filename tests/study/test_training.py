@@ -146,6 +146,7 @@ def test_each_pass_has_its_own_profile(tmp_path):
         tmp_path, (512, 512), "cuda", lambda x, weight: x * weight, wb.Timer(rounds=5), backward=True
     )
     study.iterate("x", lambda x, weight: weight * x)
+    assert study.results().time_us.notna().all(), study.results().reason.tolist()
     study.profile()
     forward, backward, whole = (len(each["candidate"]) for each in study.results().profile)
     assert (forward, whole) == (1, 1 + backward) and backward >= 3
