@@ -5,6 +5,7 @@ from importlib import metadata
 from pathlib import Path
 
 
+@cache
 def is_installed(file: str) -> bool:
     """`pip install --target` puts a package in any folder, so its place alone does not tell."""
     if "site-packages" in file or "dist-packages" in file:
