@@ -74,12 +74,13 @@ def _loaded_files(root: Path) -> dict[Path, str]:
         # Plain attribute access would wake lazy modules.
         with suppress(AttributeError, TypeError):
             names = object.__getattribute__(module, "__dict__")
-            if _is_users(file := names.get("__file__"), root):
+            file, spec = names.get("__file__"), names.get("__spec__")
+            # The engine is recorded by version, also in a checkout of the workbench itself.
+            ours = spec and spec.name.partition(".")[0] == _PACKAGE.name
+            if not ours and _is_users(file, root):
                 path = Path(file).resolve()
-                # The engine is recorded by version, also in a checkout of the workbench itself.
-                near = any(map(path.is_relative_to, folders)) and not path.is_relative_to(_PACKAGE)
-                if near and path.suffix == ".py":
-                    files[path] = _as_loaded(path, names.get("__spec__"))
+                if any(map(path.is_relative_to, folders)) and path.suffix == ".py":
+                    files[path] = _as_loaded(path, spec)
     return files
 
 
