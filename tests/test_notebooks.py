@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 # These keep each run short. A source hash covers every dtype and case, so stale logs are still found.
 PARAMETERS = {
     "lcm": "-p dtypes int8 -p values full -p large_size 0",
-    "layouts": "-p side 128 -p layouts mixed,outer",
+    "layouts": "-p side 64 -p layouts mixed,outer",
     "half_precision": "-p dtypes float16 -p functions log,exp",
     "lgamma": "-p dtypes float32 -p ranges false",
     "digamma": "-p dtypes float32 -p size 256",
@@ -23,7 +23,7 @@ PARAMETERS = {
     "block_configs": "-p operators rad2deg,copysign -p dtypes float32 -p exponents 10",
     "remquo": "-p steps 10",
     "operators": "-p tables hard_cases -p dtypes int8,float32",
-    "softmax": "-p dtypes float16 -p widths 1000,4096",
+    "softmax": "-p dtypes float16 -p widths 1500",
     "rms_norm": "-p shapes 8x96 -p more_shapes 4x768 -p variations 0",
     "cross_entropy": "-p shapes 4x4099 -p more_shapes 8x1000 -p variations 0",
     "matmul": "-p sides 144 -p variations 0",

@@ -22,13 +22,14 @@ def compare_samples(device):
     from torch.testing._internal.common_methods_invocations import op_db
 
     compared = set()
+    torch.manual_seed(0)
     for info in op_db:
         if info.name in ops.__all__:
             dtypes = [
                 each for each in (torch.bool, *INTEGERS, *FLOATS) if each in info.supported_dtypes(device)
             ]
             for dtype in dtypes if device == "cpu" else dtypes[-2:]:  # on a GPU each layout compiles
-                for sample in info.sample_inputs(device, dtype):
+                for sample in info.sample_inputs_func(info, device, dtype, False):
                     got, wanted = (
                         f(sample.input, *sample.args, **sample.kwargs)
                         for f in (getattr(ops, info.name), info.op)
