@@ -30,10 +30,11 @@ def compare_samples(device):
             ]
             for dtype in dtypes if device == "cpu" else dtypes[-2:]:  # on a GPU each layout compiles
                 for sample in info.sample_inputs_func(info, device, dtype, False):
-                    got, wanted = (
-                        f(sample.input, *sample.args, **sample.kwargs)
-                        for f in (getattr(ops, info.name), info.op)
-                    )
+                    inputs = sample.input, *sample.args
+                    got = getattr(ops, info.name)(*inputs, **sample.kwargs)
+                    if sample.kwargs.get("rounding_mode"):  # For a scalar divisor, torch rounds otherwise.
+                        inputs = [x.contiguous() for x in torch.broadcast_tensors(*inputs)]
+                    wanted = info.op(*inputs, **sample.kwargs)
                     if catalog.OPERATORS[info.name].ulps is None and info.name != "div":
                         assert_same(got, wanted)
                     else:  # the contract is tested against MPFR; this is about promotion and shape
