@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install browser demo lint quick test
+.PHONY: install browser demo lint quick test pytest
 
 install: $(VENV)/.installed
 
@@ -36,5 +36,7 @@ browser:
 quick: install
 	$(BIN)/pytest -q -n auto --maxprocesses 8 -m "not slow and not gpu"
 
-test: lint browser
+test: lint pytest
+
+pytest: install browser
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup

@@ -4,10 +4,12 @@ import json
 
 import nbformat
 import pytest
+from click.testing import CliRunner
 
 import workbench as wb
 from tests.support import ROOT, python
 from workbench import examples
+from workbench.cli import main
 from workbench.reporting import report
 
 pytestmark = pytest.mark.slow
@@ -59,9 +61,9 @@ def text_only(tmp_path_factory):
 @pytest.mark.parametrize("name", PARAMETERS)
 def test_the_study_passes_and_the_committed_logs_describe_its_code(name, tmp_path, text_only):
     examples.add_logs(name, tmp_path)
-    arguments = "run", name, "--device", "cpu", "--logs", tmp_path, *PARAMETERS[name].split()
-    finished = python("-m", "workbench", *arguments, IPYTHONDIR=text_only)
-    assert finished.returncode == 0, finished.stderr
+    arguments = "run", name, "--device", "cpu", "--logs", str(tmp_path), *PARAMETERS[name].split()
+    finished = CliRunner().invoke(main, arguments, env={"IPYTHONDIR": text_only}, catch_exceptions=False)
+    assert finished.exit_code == 0, finished.output
     rows = wb.read_logs(tmp_path, name)
     assert set(rows.status) == {"passed"}
     assert rows[rows.stale].iteration.unique().tolist() == [], "rerun on the GPUs"

@@ -9,8 +9,6 @@ from types import ModuleType
 import pytest
 import torch
 import triton.language as tl
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import workbench as wb
 from tests.profiling.scripted import BRIEF, ScriptedClock, timed_by
@@ -95,15 +93,13 @@ def plus_two(x):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-@settings(max_examples=2)
-@given(steps=st.lists(st.sampled_from([2, 3]), max_size=2))
-def test_an_edited_constant_never_leaves_an_old_verdict(route, steps, device, tmp_path_factory):
+def test_an_edited_constant_never_leaves_an_old_verdict(route, device, tmp_path):
     sys.modules["cells"] = cells = ModuleType("cells")
-    logs, (edited, once) = tmp_path_factory.mktemp("logs"), ROUTES[route]
+    logs, (edited, once) = tmp_path, ROUTES[route]
     study = wb.Study("s", plus_two, [wb.Case("int32", 256)], device=device, logs=logs, timer=BRIEF, budget=0)
     for cell in (START, edited.format(2), once):
         run_cell(cells, cell)
-    for step in (2, 3, *steps):
+    for step in (2, 3, 2):
         run_cell(cells, edited.format(step))
         assert study.iterate("x", cells.f).status.tolist() == ["passed" if step == 2 else "wrong"]
 
