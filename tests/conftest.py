@@ -24,12 +24,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """A spare worker keeps the cores busy while a test waits for a Jupyter kernel or a timeout."""
-    return len(os.sched_getaffinity(0)) + 1
-
-
 def pytest_collection_modifyitems(items):
     if not torch.cuda.is_available():
         for item in items:
