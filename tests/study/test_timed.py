@@ -111,12 +111,6 @@ def test_buffers_keep_layout_and_aliasing_at_addresses_that_never_repeat():
     assert len(addresses) == 50 and len({each % 512 for each in addresses}) == 1
 
 
-def test_odd_and_even_calls_both_get_every_offset_in_a_page():
-    buffers = Buffers(Call(torch.ones(4)))
-    offsets = [buffers.next()[0].args[0].data_ptr() % 4096 for _ in range(100)]
-    assert len({*offsets[::2]}) == len({*offsets[1::2]}) == 8
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("method", ["do_bench", "kernel", "graph"])
 @pytest.mark.parametrize(

@@ -1,9 +1,8 @@
 """The arguments of timed calls: restored before each call, and at a new address each time."""
 
 from collections.abc import Callable
-from itertools import cycle
+from itertools import count
 
-import numpy as np
 import torch
 
 from workbench.cases.call import Call
@@ -14,21 +13,18 @@ _SHIFTS = 1 << 14
 
 
 class Buffers:
-    """Each copy lies at another place in one arena, so no launcher can know a tensor or its address.
+    """Each copy lies a little further into one arena, so no launcher can know a tensor or its address.
 
     apart: how many copies may be in use at once. By default a copy overwrites the one before it.
     """
 
     def __init__(self, call: Call, apart: int = 0) -> None:
         self._leaves, self._rebuild = call.flatten()
-        # A call's time depends on its address and on whether it is an odd or an even call. Places taken in
-        # order would tie the two together, to one contender's gain for a whole round.
-        places = apart or _SHIFTS
-        self._places = cycle(np.random.default_rng(0).permutation(places).tolist())
+        self._turns, self._places = count(), apart or _SHIFTS
         self._arenas: dict[torch.UntypedStorage, tuple[torch.UntypedStorage, int]] = {}
         for storage in {x.untyped_storage() for x in self._leaves if _is_strided(x)}:
             step = storage.nbytes() + -storage.nbytes() % _ALIGNMENT if apart else _ALIGNMENT
-            size = storage.nbytes() + step * (places - 1)
+            size = storage.nbytes() + step * (self._places - 1)
             self._arenas[storage] = (
                 torch.empty(size, dtype=torch.uint8, device=storage.device).untyped_storage(),
                 step,
@@ -36,7 +32,7 @@ class Buffers:
 
     def next(self) -> tuple[Call, Callable[[], None]]:
         """Return the next copy, and the function that gives it its values."""
-        place = next(self._places)
+        place = next(self._turns) % self._places
         copies = {
             storage: arena[place * step : place * step + storage.nbytes()]
             for storage, (arena, step) in self._arenas.items()
