@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 # These keep each run short. A source hash covers every dtype and case, so stale logs are still found.
 PARAMETERS = {
     "lcm": "-p dtypes int8 -p values full -p large_size 0",
-    "layouts": "-p side 64 -p layouts mixed,outer",
+    "layouts": "-p side 128 -p layouts mixed,outer",
     "half_precision": "-p dtypes float16 -p functions log,exp",
     "lgamma": "-p dtypes float32 -p ranges false",
     "digamma": "-p dtypes float32 -p size 256",
