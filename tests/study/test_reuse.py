@@ -95,8 +95,9 @@ def plus_two(x):
 @pytest.mark.parametrize("route", ROUTES)
 def test_an_edited_constant_never_leaves_an_old_verdict(route, device, tmp_path):
     sys.modules["cells"] = cells = ModuleType("cells")
-    logs, (edited, once) = tmp_path, ROUTES[route]
-    study = wb.Study("s", plus_two, [wb.Case("int32", 256)], device=device, logs=logs, timer=BRIEF, budget=0)
+    edited, once = ROUTES[route]
+    cases = [wb.Case("int32", 256)]
+    study = wb.Study("s", plus_two, cases, device=device, logs=tmp_path, timer=BRIEF, budget=0)
     for cell in (START, edited.format(2), once):
         run_cell(cells, cell)
     for step in (2, 3, 2):
