@@ -1,6 +1,7 @@
 import json
 from collections import Counter
 from dataclasses import asdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,10 +9,11 @@ import torch
 
 import workbench as wb
 from tests.profiling.scripted import BRIEF, ScriptedClock, timed_by
+from workbench.backend import trace
 from workbench.backend.interpreter import interpreting
 from workbench.cases.call import Call
 from workbench.profiling import floor, statistics, timing
-from workbench.profiling.clock import Step
+from workbench.profiling.clock import Clock, Step
 
 NO_TRAFFIC = floor.Traffic((), ())
 
@@ -176,3 +178,16 @@ def test_the_floors_kernel_reads_every_input_word_and_writes_every_output_word()
         buffers[0].fill_(1), buffers[1].fill_(2)
         floor._move[(2,)](buffers, (96, 32, 96), 2, 64, "")
     assert (buffers[2] ^ before).tolist() == [3] * 32 + [1] * 64 + [0] * 16
+
+
+def test_odd_and_even_numbers_of_launches_precede_the_timed_calls(monkeypatch):
+    marks, seen = [], []
+    event = SimpleNamespace(record=lambda: None, elapsed_time=lambda end: 0.025)
+    monkeypatch.setattr(torch.cuda, "Event", lambda enable_timing: event)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    monkeypatch.setattr(Clock, "_cache", lambda self: torch.empty(1))
+    monkeypatch.setattr(trace, "mark", marks.append)
+    [times] = Clock(torch.device("cpu")).event_times_us([[Step(lambda: seen.append(len(marks)))] * 200], 60)
+    assert times == [25] * 200
+    assert [sum(marks[:count]) for count in seen] == [60 * calls for calls in range(1, 201)]
+    assert 80 < sum(count % 2 for count in seen) < 120

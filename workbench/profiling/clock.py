@@ -1,6 +1,7 @@
 """Everything that a measurement asks of the GPU. Tests put a scripted clock in its place."""
 
 import gc
+import random
 import statistics
 import time
 import warnings
@@ -23,6 +24,7 @@ _CLEARED_BYTES = 1 << 28
 # The host must have queued a whole probe before the GPU starts on it.
 _PROBE_US, _PROBES = 3000, 3
 _HELD_US = 100_000
+_MOST_LEAD_PARTS = 4
 
 
 class Step(NamedTuple):
@@ -53,13 +55,16 @@ class Clock:
 
         The GPU first idles for `lead_us`, in which the host can queue the call's launches.
         """
-        cache = self._cache()
+        cache, draws = self._cache(), random.Random(0)
         for batch in batches:
             events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in batch]
             for step, (start, end) in zip(batch, events, strict=True):
                 step.before()
-                if lead_us:
-                    trace.mark(lead_us)
+                # A call reads up to 0.8 µs longer or not, by the number of launches before it. If every step
+                # made as many, one contender could be on the slow side for a whole round.
+                parts = draws.randint(1, _MOST_LEAD_PARTS)
+                for _ in range(parts):
+                    trace.mark(lead_us / parts)
                 cache.zero_()
                 start.record()
                 returned = step.run()
