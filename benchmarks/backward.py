@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from workbench import ops
-from workbench.profiling.clock import Clock, Step
+from workbench.profiling.clock import Clock
+from workbench.profiling.events import Step
 from workbench.profiling.floor import Traffic
 
 ELEMENTS = 1 << 25

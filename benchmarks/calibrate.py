@@ -8,7 +8,8 @@ import torch
 
 import workbench as wb
 from workbench.cases.call import Call
-from workbench.profiling.clock import Clock, Step
+from workbench.profiling.clock import Clock
+from workbench.profiling.events import Step
 from workbench.profiling.floor import traffic_of
 from workbench.profiling.timing import measure
 

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from workbench import ops
 from workbench.backend.device import platform_of, resolve
-from workbench.profiling.clock import Clock, Step
+from workbench.profiling.clock import Clock
+from workbench.profiling.events import Step
 from workbench.profiling.floor import Traffic
 
 WIDTHS = [64, 96, 256, 576, 896, 1152, 1536, 2048, 2304, 2560, 2880, 3072, 5376, 7168, 12288, 14336]

@@ -1,7 +1,8 @@
 from contextlib import nullcontext
 
 import workbench as wb
-from workbench.profiling.clock import Clock, Step
+from workbench.profiling.clock import Clock
+from workbench.profiling.events import Step
 from workbench.study.timed import Bench
 
 BRIEF = wb.Timer(warmup_ms=0, rep_ms=0.01, rounds=5)

@@ -1,6 +1,8 @@
 import json
+import random
 from collections import Counter
 from dataclasses import asdict
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,8 +14,9 @@ from tests.profiling.scripted import BRIEF, ScriptedClock, timed_by
 from workbench.backend import trace
 from workbench.backend.interpreter import interpreting
 from workbench.cases.call import Call
-from workbench.profiling import floor, statistics, timing
-from workbench.profiling.clock import Clock, Step
+from workbench.profiling import events, floor, statistics, timing
+from workbench.profiling.clock import Clock
+from workbench.profiling.events import Step
 
 NO_TRAFFIC = floor.Traffic((), ())
 
@@ -180,14 +183,28 @@ def test_the_floors_kernel_reads_every_input_word_and_writes_every_output_word()
     assert (buffers[2] ^ before).tolist() == [3] * 32 + [1] * 64 + [0] * 16
 
 
-def test_odd_and_even_numbers_of_launches_precede_the_timed_calls(monkeypatch):
+def test_odd_and_even_numbers_of_launches_precede_the_timed_calls_of_short_batches_too(monkeypatch):
     marks, seen = [], []
     event = SimpleNamespace(record=lambda: None, elapsed_time=lambda end: 0.025)
     monkeypatch.setattr(torch.cuda, "Event", lambda enable_timing: event)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
-    monkeypatch.setattr(Clock, "_cache", lambda self: torch.empty(1))
+    monkeypatch.setattr(events, "cache_filler", lambda device: torch.empty(1))
+    monkeypatch.setattr(events, "_DRAWS", random.Random(0))
     monkeypatch.setattr(trace, "mark", marks.append)
-    [times] = Clock(torch.device("cpu")).event_times_us([[Step(lambda: seen.append(len(marks)))] * 200], 60)
-    assert times == [25] * 200
+    step = Step(lambda: seen.append(len(marks)))
+    for _ in range(200):
+        assert [*Clock(torch.device("cpu")).event_times_us([[step]], 60)] == [[25]]
     assert [sum(marks[:count]) for count in seen] == [60 * calls for calls in range(1, 201)]
-    assert 80 < sum(count % 2 for count in seen) < 120
+    assert 80 < sum((count - last) % 2 for last, count in pairwise(seen)) < 120
+
+
+def test_the_floor_takes_the_settings_that_are_quickest_over_both_readings(monkeypatch):
+    quickest, lucky = ((1024, 4), "evict_first"), ((512, 4), "")
+    readings = {quickest: [9000] + [28.6] * 16 + [27.8] * 15, lucky: [28.0] * 17 + [28.8] * 15}
+
+    def times_us(batches, device, lead_us):
+        return (readings.get(batch[0].run(), [30] * 32) for batch in batches)
+
+    monkeypatch.setattr(floor, "_mover", lambda traffic, device, *settings: lambda: settings)
+    monkeypatch.setattr(events, "times_us", times_us)
+    assert floor._best_settings.__wrapped__(NO_TRAFFIC, None) == quickest

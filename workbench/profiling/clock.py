@@ -1,7 +1,6 @@
 """Everything that a measurement asks of the GPU. Tests put a scripted clock in its place."""
 
 import gc
-import random
 import statistics
 import time
 import warnings
@@ -10,37 +9,17 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from workbench.backend import environment, trace
-from workbench.profiling import ceilings, floor
+from workbench.profiling import ceilings, events, floor
+from workbench.profiling.events import Run, Step
 
-Run = Callable[[], Any]
-
-CLEARING_US = 100  # Clearing the L2 cache takes about this long.
-_CLEARED_BYTES = 1 << 28
 # The host must have queued a whole probe before the GPU starts on it.
 _PROBE_US, _PROBES = 3000, 3
 _HELD_US = 100_000
-_MOST_LEAD_PARTS = 4
-
-
-class Step(NamedTuple):
-    """Only `run` is timed. `after` gets what it returned.
-
-    once: whether each run uses up what `before` made, as a backward pass does.
-    """
-
-    run: Run
-    before: Run = lambda: None
-    after: Callable[[Any], object] = lambda returned: None
-    once: bool = False
-
-    def __call__(self) -> None:
-        self.before()
-        self.after(self.run())
 
 
 @dataclass(frozen=True)
@@ -51,28 +30,7 @@ class Clock:
         return torch.cuda.device(self.device)
 
     def event_times_us(self, batches: Iterable[Sequence[Step]], lead_us: float = 0) -> Iterator[list[float]]:
-        """Time as `do_bench` does: clear the L2 cache, and then record an event on each side of the call.
-
-        The GPU first idles for `lead_us`, in which the host can queue the call's launches.
-        """
-        cache, draws = self._cache(), random.Random(0)
-        for batch in batches:
-            events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in batch]
-            for step, (start, end) in zip(batch, events, strict=True):
-                step.before()
-                # A call reads up to 0.8 µs longer or not, by the number of launches before it. If every step
-                # made as many, one contender could be on the slow side for a whole round.
-                parts = draws.randint(1, _MOST_LEAD_PARTS)
-                for _ in range(parts):
-                    trace.mark(lead_us / parts)
-                cache.zero_()
-                start.record()
-                returned = step.run()
-                end.record()
-                step.after(returned)
-                del returned
-            torch.cuda.synchronize()
-            yield [1000 * start.elapsed_time(end) for start, end in events]
+        return events.times_us(batches, self.device, lead_us)
 
     def kernel_times_us(self, batches: Iterable[Sequence[Step]], lead_us: float) -> list[list[float]]:
         """Time each call from its first kernel's start to its last one's end, with a cold L2 cache."""
@@ -138,12 +96,9 @@ class Clock:
     def state(self) -> dict[str, Any] | None:
         return environment.clocks(self.device)
 
-    def _cache(self) -> torch.Tensor:
-        return torch.empty(_CLEARED_BYTES // 4, dtype=torch.int32, device=self.device)
-
     def _traced(self, batches: Iterable[Sequence[Step]], lead_us: float) -> list[list[list[trace.Activity]]]:
         """Return each call's GPU work between two markers. The first marker gives the host its lead."""
-        cache, sizes = self._cache(), []
+        cache, sizes = events.cache_filler(self.device), []
         with trace.gpu_activities() as activities:
             for batch in batches:
                 sizes.append(len(batch))

@@ -7,16 +7,18 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
+import scipy
 import torch
 import triton
 import triton.language as tl
-from triton.testing import do_bench
 
 from workbench.backend.memory_shadow import span_of
+from workbench.profiling import events
 
 # Words per program and warps, each tried with and without a streaming hint on the loads.
 _SHAPES = ((512, 4), (1024, 4), (2048, 4), (4096, 8))
 _EVICTION_POLICIES = ("", "evict_first")
+_CALLS, _LEAD_US = 32, 60
 
 
 class Traffic(NamedTuple):
@@ -73,9 +75,10 @@ def mover(traffic: Traffic, device: torch.device) -> Callable[[], None]:
 @cache
 def _best_settings(traffic: Traffic, device: torch.device) -> tuple[tuple[int, int], str]:
     def time(settings: tuple[tuple[int, int], str]) -> float:
-        call = _mover(traffic, device, *settings)
-        # Twice, because do_bench's odd and even calls read differently.
-        return float(sum(do_bench(call, warmup=1, rep=5, return_mode="median") for _ in range(2)))
+        step = events.Step(_mover(traffic, device, *settings))
+        [times] = events.times_us([[step] * _CALLS], device, _LEAD_US)
+        # Calls read one of two times, between which a median would jump. Trimming drops a compilation.
+        return float(scipy.stats.trim_mean(times, 0.1))
 
     return min(product(_SHAPES, _EVICTION_POLICIES), key=time)
 

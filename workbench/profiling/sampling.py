@@ -4,7 +4,8 @@ import torch
 
 from workbench.cases.call import Call, Function
 from workbench.profiling.buffers import Buffers
-from workbench.profiling.clock import Clock, Step
+from workbench.profiling.clock import Clock
+from workbench.profiling.events import Step
 
 
 class Sampler:

@@ -10,7 +10,8 @@ from workbench.cases.call import Call
 from workbench.errors import BadInput
 from workbench.profiling import statistics
 from workbench.profiling.buffers import Buffers
-from workbench.profiling.clock import CLEARING_US, Clock, Step
+from workbench.profiling.clock import Clock
+from workbench.profiling.events import CLEARING_US, Step
 from workbench.profiling.floor import Traffic
 from workbench.records.format import TIMERS
 

@@ -9,7 +9,7 @@ from workbench.cases.call import Call, Function
 from workbench.checking.expected import Expected
 from workbench.checking.outcome import Outcome, backward, variables
 from workbench.profiling import floor
-from workbench.profiling.clock import Step
+from workbench.profiling.events import Step
 from workbench.records.format import BACKWARD, FORWARD
 
 

@@ -14,7 +14,7 @@ from workbench.checking import failure
 from workbench.checking.checker import Candidate, Checker
 from workbench.checking.verdict import Verdict
 from workbench.profiling import statistics
-from workbench.profiling.clock import CLEARING_US
+from workbench.profiling.events import CLEARING_US
 from workbench.profiling.sampling import Sampler
 from workbench.profiling.timing import Timer
 from workbench.progress import progress
