@@ -1,5 +1,6 @@
 """The captured output is ncu 2025.3.1's on an H100, for kernels that were each built with one problem."""
 
+import atexit
 import os
 import shutil
 import time
@@ -128,6 +129,7 @@ def test_the_heavy_half_of_fma_and_sm_120s_names_are_read():
 @pytest.mark.xdist_group("ncu")
 def test_a_backward_pass_is_profiled_without_its_forward_and_with_warm_caches():
     def prepare():
+        atexit.register(os.abort)  # autograd's thread does this now and then.
         x = torch.randn(1 << 20, device="cuda", requires_grad=True)
         y = x.neg().neg()
         return partial(torch.autograd.grad, y, x, torch.ones_like(y))

@@ -32,3 +32,5 @@ def main(path: str) -> None:
 
 if __name__ == "__main__":
     main(sys.argv[1])
+    # autograd's thread can abort a Python that is shutting down, and ncu would then report a failure.
+    os._exit(0)
