@@ -69,6 +69,12 @@ def test_a_failing_notebook_exits_1_and_is_kept(code, message, notebook, tmp_pat
     assert code in (tmp_path / "mine/cpu.interpreter.ipynb").read_text()
 
 
+def test_a_notebook_runs_on_sockets_that_no_other_run_can_take(notebook, tmp_path):
+    code = f"open({str(tmp_path / 'said')!r}, 'w').write(get_ipython().kernel.parent.transport)"
+    assert run(notebook(code), logs=tmp_path).exit_code == 0
+    assert (tmp_path / "said").read_text() == "ipc"
+
+
 def test_parameters_take_the_type_of_their_default(notebook):
     given = [("sizes", "[4, 5]"), ("names", "uniform:1:30, no"), ("scale", "2"), ("fast", "true")]
     assert notebooks.parameters(notebook(), given) == {

@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import papermill
 from jupyter_client.kernelspec import KernelSpec
@@ -81,7 +82,9 @@ def _this_python(
         kernel_spec = spec
 
         def __init__(self, **settings: Any) -> None:
-            super().__init__(**settings)
+            # Kernels that start together can be given the same TCP port. Abstract Unix sockets have names,
+            # and leave no files when they are killed.
+            super().__init__(**settings, transport="ipc", ip=f"@workbench-{uuid4().hex}")
             managers.append(self)
 
         async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
