@@ -98,9 +98,9 @@ while len(list(folder.glob("came *"))) < 2:
 def test_a_worker_that_is_killed_mid_run_loses_no_record(tmp_path):
     # The first job to get here names its worker, and waits to be killed with it.
     hang = """
-import os, pathlib, time
-if not os.path.exists(signals):
-    pathlib.Path(signals).write_text(str(os.getppid()))
+import contextlib, os, time
+with contextlib.suppress(FileExistsError), open(signals, "x") as file:
+    print(os.getppid(), file=file, flush=True)
     time.sleep(600)
 """
     (home := tmp_path / "home").mkdir()
