@@ -14,8 +14,9 @@ from typing import Any
 import torch
 
 from workbench.backend import environment, trace
+from workbench.backend.trace import Run
 from workbench.profiling import ceilings, events, floor
-from workbench.profiling.events import Run, Step
+from workbench.profiling.events import Step
 
 # The host must have queued a whole probe before the GPU starts on it.
 _PROBE_US, _PROBES = 3000, 3

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from workbench.backend import trace
-
-Run = Callable[[], Any]
+from workbench.backend.trace import Run
 
 CLEARING_US = 100  # Clearing the L2 cache takes about this long.
 _CLEARED_BYTES = 1 << 28
