@@ -127,7 +127,10 @@ class Planner:
         return self._long_rows()
 
     def _vectors_in_flight(self) -> int:
-        """A lone input needs more to keep the H100's memory busy, but the H200 is faster with one."""
+        """A lone input needs more to keep the H100's memory busy, but the H200 is faster with one.
+
+        Four cost the H200 4% in calls that run back to back, which a tuning's single cold calls do not show.
+        """
         lone = self.inputs == 1 and self.count > 4 * _SMALL
         return 4 if lone and "H200" not in self.platform.device else 1
 
