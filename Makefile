@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install browser demo lint quick test pytest
+.PHONY: install browser demo lint gate quick test pytest
 
 install: $(VENV)/.installed
 
@@ -36,7 +36,11 @@ browser:
 quick: install
 	$(BIN)/pytest -q -n auto --maxprocesses 8 -m "not slow and not gpu"
 
-test: lint pytest
+# The project passes its own gate: the committed logs describe the committed code.
+gate: install
+	@comment=$$($(BIN)/workbench compare logs logs); status=$$?; echo "$$comment" | sed '/^|/,$$d'; exit $$status
+
+test: lint gate pytest
 
 pytest: install browser
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup

@@ -10,7 +10,6 @@ from statistics import median
 import workbench as wb
 from workbench import catalog
 from workbench.backend.device import resolve
-from workbench.backend.source import source_of
 from workbench.cases.call import Call
 from workbench.checking.checker import Candidate, Checker
 from workbench.checking.exact import as_outputs
@@ -19,6 +18,7 @@ from workbench.checking.variations import limits
 from workbench.kernels.elementwise import winners
 from workbench.profiling import floor
 from workbench.profiling.sampling import Sampler
+from workbench.provenance.source import source_of
 from workbench.tuning import stored_winners
 from workbench.tuning.space import LAUNCH_SPACE
 from workbench.tuning.tunings import Tunings

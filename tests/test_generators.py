@@ -5,10 +5,10 @@ import pytest
 
 from generators import coefficients, digamma_tables, lgamma_roots, lgamma_tables
 from workbench import catalog
-from workbench.backend.source import source_of
 from workbench.kernels import digamma
 from workbench.kernels.elementwise import winners
 from workbench.kernels.lgamma import negative, tabled
+from workbench.provenance.source import source_of
 
 pytestmark = pytest.mark.slow
 

@@ -11,8 +11,8 @@ import torch
 
 from workbench.backend import pickling
 from workbench.backend.interpreter import interpreting
-from workbench.backend.source import _normalised, source_of
 from workbench.backend.torch_compat import compile_options
+from workbench.provenance.source import _normalised, source_of
 
 KERNEL = '''
 import torch, triton, triton.language as tl, workbench as wb

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -12,7 +13,7 @@ import torch
 from click.testing import CliRunner
 
 import workbench as wb
-from tests.support import result
+from tests.support import python, result
 from workbench.batch import cluster, gpus, kernel, local, recovery, worker
 from workbench.batch.job import Job
 from workbench.cli import main
@@ -68,7 +69,7 @@ def test_a_death_in_a_second_run_replaces_only_the_case_that_caused_it(blame, st
     assert "'early', while checking neg" in recovery.recover(events[:until], "it hung", blame)
     assert recovery.recover(events, "it hung", blame) == "it hung"
     assert study.results().status.tolist() == [status, "passed", "passed", "passed"]
-    assert ("A run did not finish" in report.export(tmp_path, "s").read_text()) == blame
+    assert ("it hung" in report.export(tmp_path, "s").read_text()) == blame
 
 
 def test_a_launcher_that_exits_has_failed(tmp_path):
@@ -161,3 +162,56 @@ def test_a_worker_that_is_busy_with_another_command_is_not_left_out(tmp_path, mo
         kinds = cluster._Dispatcher(client, tmp_path, print)._workers()
         assert [*kinds.values()] == ["cpu"] and not other.done()
         may_end.set()
+
+
+def is_running(pid):
+    return (status := Path(f"/proc/{pid}/status")).exists() and "zombie" not in status.read_text()
+
+
+def test_a_job_ends_with_its_killed_parent_and_keeps_each_finished_result(tmp_path):
+    hanging = """
+import os, subprocess, time
+def hang():
+    open("pids.partial", "w").write(f"{os.getpid()} {subprocess.Popen(['sleep', '600']).pid}")
+    os.rename("pids.partial", "pids")
+    time.sleep(600)
+study.iterate("second", lambda x: hang() if len(x) == 90 else 0 - x)
+"""
+    (tmp_path / "s.py").write_text('device, logs = "cpu", "logs"' + STUDY + hanging)
+    with subprocess.Popen(
+        [sys.executable, "-m", "workbench", "run", "s.py", "--device", "cpu"], cwd=tmp_path
+    ) as parent:
+        while not (tmp_path / "pids").exists() and parent.poll() is None:
+            time.sleep(0.05)
+        parent.kill()
+    deadline = time.monotonic() + 30
+    while any(map(is_running, (tmp_path / "pids").read_text().split())):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    rows = wb.read_logs(tmp_path / "logs", "mine")
+    assert rows[rows.iteration == "second"].status.tolist() == ["passed"] * 3 + ["missing"]
+    assert "it was killed" in report.export(tmp_path / "logs", "mine").read_text()
+
+
+def test_a_run_that_dies_between_iterations_shows_until_one_ends(tmp_path):
+    logs = tmp_path / "logs"
+    for ending, dies in (("import os; os._exit(3)", True), ("pass", False)):
+        (tmp_path / "s.py").write_text(f'device, logs = "cpu", {str(logs)!r}{STUDY}{ending}')
+        list(local.run({"cpu": [Job(tmp_path / "s.py")]}, logs, print))
+        text = report.export(logs, "mine").read_text()
+        assert ("A run did not finish** on CPU" in text, "**Passed.**" in text) == (dies, not dies)
+        assert CliRunner().invoke(main, ["compare", str(logs), str(logs)]).exit_code == dies
+
+
+def test_a_full_disk_gets_one_line_and_blames_no_kernel(tmp_path):
+    filling = """
+import errno, os
+def full(*_):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+study.iterate("second", lambda x: setattr(os, "fsync", full) or 0 - x)
+"""
+    (tmp_path / "s.py").write_text('device, logs = "cpu", "logs"' + STUDY + filling)
+    finished = python("-m", "workbench", "run", "s.py", "--device", "cpu", cwd=tmp_path)
+    [line] = finished.stderr.splitlines()
+    assert finished.returncode == 2 and "No space left on device" in line and "logs/mine" in line
+    assert set(wb.read_logs(tmp_path / "logs", "mine").status) == {"passed"}

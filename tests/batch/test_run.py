@@ -136,3 +136,33 @@ def test_the_report_of_a_script_says_to_run_it_with_python(tmp_path):
     python("my study.py", "--rows", "8", "--token=secret", cwd=tmp_path)
     text = report.export(tmp_path / "logs", "s").read_text()
     assert "python 'my study.py' --rows 8 --token=REDACTED\nworkbench report s" in text
+
+
+def test_a_parameter_of_a_later_cell_is_set(notebook, tmp_path):
+    document = nbformat.read(
+        path := notebook("assert (size, eps, scale, logs != 'logs') == (7, 1e-3, 2.0, True)"), 4
+    )
+    later = nbformat.v4.new_code_cell(
+        "size = 1\neps = None\nlogs = 'logs'", metadata={"tags": ["parameters"]}
+    )
+    document.cells.insert(1, later)
+    nbformat.write(document, path)
+    outcome = run(path, "-p", "size", "7", "-p", "eps", "1e-3", "-p", "scale", "2", logs=tmp_path)
+    assert outcome.exit_code == 0, outcome.output
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1e-3", 1e-3),
+        ("-2", -2),
+        ("None", None),
+        ("[1e3, 2]", [1e3, 2]),
+        ("1,2", [1, 2]),
+        ("true", True),
+        ("-inf", -float("inf")),
+    ]
+    + [(text, text) for text in ("no", "1:30", "a: b", "2024-01-01", "float16", "#1")],
+)
+def test_a_parameter_without_a_default_is_a_literal_or_else_text(text, value):
+    assert notebooks._read(text, None) == value

@@ -6,10 +6,10 @@ import triton
 import triton.language as tl
 
 import workbench as wb
-from workbench.backend.source import source_of
 from workbench.checking.checker import Candidate, Checker
 from workbench.checking.operator import as_operator
 from workbench.checking.variations import limits
+from workbench.provenance.source import source_of
 
 
 def row_sums(x):

@@ -9,8 +9,8 @@ import triton
 import workbench as wb
 from tests.support import assert_same
 from workbench.backend.interpreter import running_on
-from workbench.backend.source import source_of
 from workbench.interop.ninetoothed import language
+from workbench.provenance.source import source_of
 
 ninetoothed = pytest.importorskip("ninetoothed")
 

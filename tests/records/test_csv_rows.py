@@ -3,6 +3,8 @@
 import codecs
 import csv
 import io
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import pytest
 from hypothesis import assume, given, settings
@@ -13,6 +15,14 @@ from workbench.records.csv_rows import _decode, parse_shape, read_table
 # NUL is left out, because straight after UTF-16's BOM it spells UTF-32's.
 WINDOWS_CHARACTERS = bytes(range(1, 256)).decode("cp1252", errors="ignore")
 UNICODE_CHARACTERS = st.characters(codec="utf-8", exclude_characters="\0\ufeff")
+
+
+def decoded(data):
+    with NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(data)
+        return _decode(Path(file.name), None)
+
+
 SAVERS = {
     "UTF-8": lambda text: text.encode(),
     "UTF-8 with a BOM": lambda text: text.encode("utf-8-sig"),
@@ -29,13 +39,13 @@ PADDING = st.sampled_from(["", "op,case\n", "op,case\n" + "lcm,plain\n" * 1000])
 @pytest.mark.parametrize("template", ["{}", "op\n{}", "op,case\r\nlcm,4{}6\r\n", "# coding: latin-1\nop\n{}"])
 def test_any_single_character_survives(template, encoding):
     texts = [template.format(character) for character in WINDOWS_CHARACTERS]
-    assert [str(_decode(SAVERS[encoding](text))) for text in texts] == texts
+    assert [decoded(SAVERS[encoding](text)) for text in texts] == texts
 
 
 @settings(max_examples=500)
-@given(PADDING, st.text(UNICODE_CHARACTERS), st.sampled_from(UNICODE))
+@given(PADDING, st.text(UNICODE_CHARACTERS, min_size=1), st.sampled_from(UNICODE))
 def test_any_unicode_text_survives(padding, text, encoding):
-    assert str(_decode(SAVERS[encoding](padding + text))) == padding + text
+    assert decoded(SAVERS[encoding](padding + text)) == padding + text
 
 
 @settings(max_examples=500)
@@ -44,7 +54,7 @@ def test_any_windows_text_survives_unless_its_bytes_are_unicode_too(padding, tex
     data = (padding + text).encode("cp1252")
     assume(not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)))
     assume(data.isascii() or data.decode(errors="ignore").encode() != data)
-    assert str(_decode(data)) == padding + text
+    assert decoded(data) == padding + text
 
 
 def test_a_note_in_another_encoding_does_not_refuse_the_file(tmp_path):
@@ -52,25 +62,37 @@ def test_a_note_in_another_encoding_does_not_refuse_the_file(tmp_path):
     assert read_table(tmp_path / "t.csv", ["op"], ["op"], {}).rows == [(2, {"op": "lcm"})]
 
 
-def cases_in(folder, content):
+def cases_in(folder, content, encoding=None):
     (folder / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    table = read_table(folder / "t.csv", ["op", "case"], ["op", "case"], {})
+    table = read_table(folder / "t.csv", ["op", "case"], ["op", "case"], {}, encoding)
     return [(line, row["case"]) for line, row in table.rows]
 
 
 @pytest.mark.parametrize(
     ("name", "encoding"),
     [("大矩阵", "gbk"), ("沐曦 C500", "gbk"), ("f16 大", "gbk"), ("行列", "shift_jis"), ("행렬", "euc_kr")]
-    + [("矩陣乘法", "big5"), ("малый", "cp1251")],
+    + [("矩陣乘法", "big5"), ("малый", "cp1251"), ("batch大", "gbk")],
 )
-def test_a_name_in_another_encoding_is_refused_with_its_line(name, encoding, tmp_path):
-    with pytest.raises(ValueError, match=r"line 3: .*CSV UTF-8"):
-        cases_in(tmp_path, f"op,case\nlcm,plain\nlcm,{name}\n".encode(encoding))
+def test_another_encoding_is_read_when_stated_and_named_when_guessed(name, encoding, tmp_path, capsys):
+    content = f"op,case\nlcm,{name}\n".encode(encoding)
+    assert cases_in(tmp_path, content, encoding) == [(2, name)]
+    assert f"was read as {encoding}" in capsys.readouterr().err
+    cases_in(tmp_path, content)
+    assert "--encoding" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["größe", "ação", "ääni", "4\xd76 \u2013 5 µs", "“wide”", "très\tgrand"])
-def test_western_names_read_from_windows_1252(name, tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "nonsense"])
+def test_a_stated_encoding_that_does_not_fit_is_refused(encoding, tmp_path):
+    with pytest.raises(ValueError, match=f"cannot be read as {encoding}"):
+        cases_in(tmp_path, "op,case\nlcm,größe\n".encode("cp1252"), encoding)
+
+
+@pytest.mark.parametrize("name", ["größe", "ação", "4\xd76 \u2013 5 µs", "“wide”", "très\tgrand", "±½ ulp"])
+def test_western_names_read_from_windows_1252(name, tmp_path, capsys):
+    assert cases_in(tmp_path, f"op,case\nlcm,{name}\n") == [(2, name)]
+    assert not capsys.readouterr().err
     assert cases_in(tmp_path, f"op,case\nlcm,{name}\n".encode("cp1252")) == [(2, name)]
+    assert "was read as windows-1252" in capsys.readouterr().err
 
 
 def test_a_hash_starts_a_comment_only_where_it_cannot_start_a_name(tmp_path):

@@ -104,12 +104,15 @@ def test_the_shipped_tables_read(tmp_path):
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "big.csv").open("wb") as file:
-        file.truncate(5 << 20)
-    with pytest.raises(ValueError, match="larger than 4 MiB"):
+        file.truncate(65 << 20)
+    with pytest.raises(ValueError, match="larger than 64 MiB"):
         timings_file.read(tmp_path / "big.csv")
-    (tmp_path / "long.csv").write_text(CLEAN + "f,a,P,,,1\n" * 100_000)
-    with pytest.raises(ValueError, match="more than 100,000 lines"):
-        timings_file.read(tmp_path / "long.csv")
+
+
+def test_a_file_of_many_lines_is_read_whole(tmp_path):
+    rows = "".join(f"f,{'c' * 50}{number},P,1.5\n" for number in range(101_000))
+    (tmp_path / "long.csv").write_text("op,case,platform,ratio\n" + rows)
+    assert len(timings_file.read(tmp_path / "long.csv")) == 101_000
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def compare(*arguments):
 
 
 def headline(outcome):
-    return outcome.output.splitlines()[0]
+    return outcome.output.partition("\n|")[0]
 
 
 @pytest.mark.parametrize(

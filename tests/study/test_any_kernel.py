@@ -6,11 +6,11 @@ import triton
 import triton.language as tl
 
 import workbench as wb
-from workbench.backend.source import source_of
 from workbench.cases.call import Call
 from workbench.checking.checker import Candidate, Checker
 from workbench.checking.reference_calls import operations
 from workbench.profiling import floor
+from workbench.provenance.source import source_of
 
 pytestmark = pytest.mark.slow
 
@@ -174,7 +174,8 @@ def test_beside_a_large_pinned_size_the_others_shrink_to_a_few(tmp_path):
         return (torch.randn(rows, width, device=device),)
 
     def negate(x):
-        seen.add(tuple(x.shape))
+        if not x.is_meta:
+            seen.add(tuple(x.shape))
         return 0 - x
 
     case = wb.Case(name="wide", build=build, sizes={"rows": 300, "width": 50257})

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 import workbench as wb
 from tests.support import commit, git
 from workbench.cli import main
-from workbench.records import code_files
+from workbench.provenance import code_files
 
 pytestmark = pytest.mark.slow
 
@@ -99,9 +99,13 @@ def test_logs_that_name_no_files_are_held_to_their_source_text(project):
     manifest = json.loads(Path("logs/s/manifest.json").read_text())
     del manifest["iterations"][0]["files"]
     Path("logs/s/manifest.json").write_text(json.dumps(manifest))
+    record = json.loads((path := Path("logs/s/x/cpu.interpreter.json")).read_text())
+    for each in (record, *record["results"]):
+        del each["files"]
+    path.write_text(json.dumps(record))
     base = commit(project)
     code, output = compare(base, "logs")
-    assert code == 0 and "could not be checked: s" in output.splitlines()[0]
+    assert code == 0 and "could not be checked: s" in output
     Path("my_kernel.py").write_text(KERNEL.replace("-", "+"))
     for code, output in (compare(base, "logs"), compare(base, commit(project))):
         assert code == 1 and "the function negate changed since" in output

@@ -248,6 +248,8 @@ def test_interpreter_time_is_never_stored(make, tmp_path):
         "origin",
         "source_hash",
         "setup_hash",
+        "files",
+        "behaviour",
         "contract",
         "environment",
         "accuracy",

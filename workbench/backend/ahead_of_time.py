@@ -2,9 +2,9 @@
 
 import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
-from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from traceback import walk_tb
@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 import triton
 from triton.compiler import ASTSource, make_backend
-from triton.runtime.jit import JITFunction, create_function_from_signature
+from triton.runtime.jit import create_function_from_signature
 
 from workbench.backend.device import Chip
-from workbench.backend.interpreter import untuned
-from workbench.backend.patching import patched, watching_engine
+from workbench.backend.launches import Launch, Observer, in_this_thread, observing, untuned, watching_engine
 from workbench.backend.program import LANGUAGE_LOCK, Compiled
 
 
@@ -29,39 +28,56 @@ class EngineCall(NamedTuple):
     result: Any
 
 
+_DRY_RUNS: list[Observer] = []
+
+
 def is_dry_run() -> bool:
-    """Say whether launches on meta tensors are being compiled, where they would otherwise fail."""
-    return hasattr(JITFunction.run, "dry")
+    """Say whether an observer answers launches on meta tensors, where they would otherwise fail."""
+    return bool(_DRY_RUNS)
 
 
-def dry_run(call: Callable[[], Any], chip: Chip) -> tuple[Any, list[Compiled | EngineCall]]:
-    """Make a call on meta tensors, and return its result with the launches that it would have made."""
-    owner, launch = threading.get_ident(), JITFunction.run
-    launches: list[Compiled | EngineCall] = []
+@contextmanager
+def without_launching(answer: Callable[[Launch], Any], note: Callable[[EngineCall], None]) -> Iterator[None]:
+    """Give this thread's launches to `answer` in place of a device, and show `note` the engine's calls."""
+    owner = threading.get_ident()
 
-    def note(
+    def watch(
         function: Any, inputs: tuple[Any, ...], constants: dict[str, Any], run: Callable[[], Any]
     ) -> Any:
         result = run()
         if threading.get_ident() == owner:
-            launches.append(EngineCall(function, inputs, constants, result))
+            note(EngineCall(function, inputs, constants, result))
         return result
 
-    def run(self: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> Any:
-        if threading.get_ident() != owner:
-            return launch(self, *args, grid=grid, warmup=warmup, **options)
-        backend = make_backend(chip.target)
-        # A real launch sets this too, and can then find this binary in Triton's cache.
-        options["debug"] = options.get("debug", self.debug) or triton.knobs.runtime.debug
-        bind = create_function_from_signature(self.signature, self.params, backend)
-        bound, specialised, given = bind(*args, **options)
-        parsed, *source = self._pack_args(backend, options, bound, specialised, given)
-        kernel = triton.compile(ASTSource(self, *source), target=chip.target, options=vars(parsed))
-        launches.append(Compiled(kernel, prod(grid(bound) if callable(grid) else grid)))
-        return kernel
+    observer = in_this_thread(lambda launch, _: answer(launch))
+    with LANGUAGE_LOCK, untuned(), observing(observer), watching_engine(watch):
+        _DRY_RUNS.append(observer)
+        try:
+            yield
+        finally:
+            _DRY_RUNS.pop()
 
-    vars(run)["dry"] = True
-    with LANGUAGE_LOCK, untuned(), patched(JITFunction, "run", run), watching_engine(note):
+
+def compile_launch(launch: Launch, chip: Chip) -> Any:
+    """Return Triton's compiled kernel, specialised on the launch's arguments as it would be on a GPU."""
+    kernel, backend = launch.kernel, make_backend(chip.target)
+    # A real launch sets this too, and can then find this binary in Triton's cache.
+    debug = launch.kwargs.get("debug", kernel.debug) or triton.knobs.runtime.debug
+    options = {**launch.kwargs, "debug": debug}
+    bind = create_function_from_signature(kernel.signature, kernel.params, backend)
+    parsed, *source = kernel._pack_args(backend, options, *bind(*launch.args, **options))
+    return triton.compile(ASTSource(kernel, *source), target=chip.target, options=vars(parsed))
+
+
+def dry_run(call: Callable[[], Any], chip: Chip) -> tuple[Any, list[Compiled | EngineCall]]:
+    """Make a call on meta tensors, and return its result with the launches that it would have made."""
+    launches: list[Compiled | EngineCall] = []
+
+    def answer(launch: Launch) -> Any:
+        launches.append(Compiled(binary := compile_launch(launch, chip), launch.programs))
+        return binary
+
+    with without_launching(answer, launches.append):
         return call(), launches
 
 

@@ -12,12 +12,12 @@ import torch
 import triton
 from triton.compiler import code_generator  # noqa: F401  (It breaks if first imported while patched.)
 from triton.runtime import interpreter
-from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from workbench.backend import interpreter_launch
 from workbench.backend.interpreter_language import interpreted_language
 from workbench.backend.interpreter_syntax import rewritten
+from workbench.backend.launches import in_this_thread, observing, untuned
 from workbench.backend.patching import patched
 from workbench.backend.program import LANGUAGE_LOCK, Launcher, Program, Slot
 
@@ -33,33 +33,13 @@ def is_interpreting() -> bool:
     return threading.get_ident() in _OWNERS
 
 
-def untuned(configuration: int = 0) -> AbstractContextManager[Any]:
-    """Autotuned kernels take this configuration, counted round those that survive their pruning."""
-
-    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        self.nargs = dict(zip(self.arg_names, args, strict=False))
-        configs = self.prune_configs(kwargs) if len(self.configs) > 1 else self.configs
-        self.best_config = config = configs[configuration % len(configs)]
-        arguments = {**kwargs, **config.all_kwargs()}
-        if config.pre_hook:
-            config.pre_hook({**self.nargs, **arguments})
-        return self.fn.run(*args, **arguments)
-
-    return patched(Autotuner, "run", run)
-
-
 @contextmanager
 def interpreting() -> Iterator[None]:
     """Send this thread's `kernel[grid]` launches, and the helpers they call, to the interpreter."""
     with LANGUAGE_LOCK, untuned(), ExitStack() as undo:
-        owner, compiled_run = threading.get_ident(), JITFunction.run
-        _OWNERS.append(owner)
+        _OWNERS.append(threading.get_ident())
         undo.callback(_OWNERS.pop)
-
-        def run(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if threading.get_ident() != owner:
-                return compiled_run(self, *args, **kwargs)
-            return interpreter_launch.launch(self, *args, **kwargs)
+        undo.enter_context(observing(in_this_thread(lambda launch, _: interpreter_launch.interpret(launch))))
 
         def call(self: Any, *args: Any, **kwargs: Any) -> Any:
             return rewritten(self.fn)(*args, **kwargs)
@@ -67,7 +47,7 @@ def interpreting() -> Iterator[None]:
         def bind(self: Any, instance: Any, _owner: Any = None) -> Any:
             return self if instance is None else partial(self, instance)  # This serves x.max() and its like.
 
-        routes: list[Any] = [(JITFunction, "run", run), (JITFunction, "__call__", call)]
+        routes: list[Any] = [(JITFunction, "__call__", call)]
         if not torch.cuda.is_available():
             routes.append((triton.runtime.driver, "_active", _NO_DRIVER))
         for target, name, replacement in routes:

@@ -16,6 +16,7 @@ from triton.runtime.jit import TensorWrapper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from workbench.backend.interpreter_syntax import rewritten
+from workbench.backend.launches import Launch
 
 _ANNOTATIONS = ("i32", "u32", "i64", "u64", "fp32", "fp64")
 
@@ -28,18 +29,13 @@ class Pointer(NamedTuple):
     type: Any
 
 
-def launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
-    if warmup:
+def interpret(launch: Launch) -> None:
+    if launch.warmup:
         return
+    kernel = launch.kernel
     for hook in kernel.pre_run_hooks:
-        hook(*args, **kwargs)
-    # The other keywords, such as num_warps, are options for the compiler.
-    bound = kernel.signature.bind(
-        *args, **{name: kwargs[name] for name in kernel.arg_names if name in kwargs}
-    )
-    bound.apply_defaults()
-    arguments, function = bound.arguments, rewritten(kernel.fn)
-    sizes = (*map(int, grid(arguments) if callable(grid) else grid),)
+        hook(*launch.args, **launch.kwargs)
+    arguments, function, sizes = launch.arguments, rewritten(kernel.fn), (*map(int, launch.sizes),)
     if len(sizes) > 3:
         raise ValueError(f"a grid has at most 3 dimensions, and this one is {sizes}")
     values = {

@@ -1,43 +1,145 @@
-"""Watching a function's `kernel[grid]` launches, and choosing its autotuned kernels' configuration."""
+"""Observing launches: those of `kernel[grid]`, and the calls of our own engine.
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+`JITFunction.run` is patched here and nowhere else. It calls a stack of observers, the newest first. Each one
+may pass the launch on, or answer it itself as the interpreter does.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
-from workbench.backend.interpreter import untuned
 from workbench.backend.patching import patched
 
 
-class Launch(NamedTuple):
-    """`constants` are its integer constexprs, and `configurations` counts those of its autotuner."""
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """`kwargs` holds the compiler's options too, such as `num_warps`.
 
-    programs: int
-    constants: list[int]
-    configurations: int
+    configurations: those among which its autotuner chose, inside `untuned`.
+    """
+
+    kernel: Any
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    grid: Any
+    warmup: bool
+    configurations: Sequence[Any]
+
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        """The value of each of the kernel's parameters, by name."""
+        own = {name: self.kwargs[name] for name in self.kernel.arg_names if name in self.kwargs}
+        bound = self.kernel.signature.bind(*self.args, **own)
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {name: each for name, each in self.kwargs.items() if name not in self.kernel.arg_names}
+
+    @cached_property
+    def sizes(self) -> tuple[Any, ...]:
+        """The number of programs along each axis of the grid."""
+        return tuple((self.grid(self.arguments) if callable(self.grid) else self.grid) or ())
+
+    @property
+    def programs(self) -> int:
+        return int(prod(self.sizes))
+
+    @property
+    def constants(self) -> list[int]:
+        """The integers among its constexprs, such as the sizes of its blocks."""
+        values = (self.arguments[each.name] for each in self.kernel.params if each.is_constexpr)
+        return [each for each in values if type(each) is int]
+
+
+Observer = Callable[[Launch, Callable[[], Any]], Any]
+"""An observer gets a launch, and the function that passes it on."""
+
+# The engine hands each call to the last of these: its function, inputs and constants, and what runs it.
+ENGINE_WATCHERS: list[Callable[..., Any]] = []
+_OBSERVERS: list[Observer] = []
+_CHOICES: list[Sequence[Any]] = [()]
+_PATCH, _LOCK = ExitStack(), threading.Lock()
+
+
+@contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    """Show the observer every launch of any thread, since a GPU's backward pass runs on another."""
+    with _LOCK:
+        if not _OBSERVERS:
+            _PATCH.enter_context(patched(JITFunction, "run", _observed(JITFunction.run)))
+        _OBSERVERS.append(observer)
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _OBSERVERS.remove(observer)
+            if not _OBSERVERS:
+                _PATCH.close()
+
+
+def in_this_thread(observer: Observer) -> Observer:
+    """Make an observer pass on the launches of all other threads."""
+    owner = threading.get_ident()
+    return lambda launch, proceed: observer(launch, proceed) if threading.get_ident() == owner else proceed()
+
+
+def _observed(tritons_run: Callable[..., Any]) -> Callable[..., Any]:
+    def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        launch = Launch(kernel, args, kwargs, grid, warmup, _CHOICES[-1])
+        proceed = partial(tritons_run, kernel, *args, grid=grid, warmup=warmup, **kwargs)
+        for observer in _OBSERVERS:
+            proceed = partial(observer, launch, proceed)
+        return proceed()
+
+    return run
+
+
+@contextmanager
+def watching_engine(watcher: Callable[..., Any]) -> Iterator[None]:
+    ENGINE_WATCHERS.append(watcher)
+    try:
+        yield
+    finally:
+        ENGINE_WATCHERS.remove(watcher)
+
+
+@contextmanager
+def untuned(configuration: int = 0) -> Iterator[None]:
+    """Autotuned kernels take this configuration, counted round those that survive their pruning."""
+
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        self.nargs = dict(zip(self.arg_names, args, strict=False))
+        configs = self.prune_configs(kwargs) if len(self.configs) > 1 else self.configs
+        self.best_config = config = configs[configuration % len(configs)]
+        arguments = {**kwargs, **config.all_kwargs()}
+        if config.pre_hook:
+            config.pre_hook({**self.nargs, **arguments})
+        _CHOICES.append(configs)
+        try:
+            return self.fn.run(*args, **arguments)
+        finally:
+            _CHOICES.pop()
+
+    with patched(Autotuner, "run", run):
+        yield
 
 
 @contextmanager
 def steering(configuration: int, note: Callable[[Launch], None]) -> Iterator[None]:
-    """Give `note` each launch before it is made. Autotuned kernels take this configuration."""
-    with untuned(configuration):
-        choose, launch, counts = Autotuner.run, JITFunction.run, [1]
+    """Show `note` each launch before it is made. Autotuned kernels take this configuration."""
 
-        def tuned(autotuner: Any, *args: Any, **kwargs: Any) -> Any:
-            counts.append(len(autotuner.configs))
-            return choose(autotuner, *args, **kwargs)
+    def observer(launch: Launch, proceed: Callable[[], Any]) -> Any:
+        note(launch)
+        return proceed()
 
-        def run(kernel: Any, *args: Any, grid: Any, **kwargs: Any) -> Any:
-            defaults = {each.name: each.default for each in kernel.params}
-            given = defaults | dict(zip(kernel.arg_names, args, strict=False)) | kwargs
-            constants = [
-                given[p.name] for p in kernel.params if p.is_constexpr and type(given[p.name]) is int
-            ]
-            note(Launch(prod(grid(given) if callable(grid) else grid), constants, max(counts)))
-            return launch(kernel, *args, grid=grid, **kwargs)
-
-        with patched(Autotuner, "run", tuned), patched(JITFunction, "run", run):
-            yield
+    with untuned(configuration), observing(observer):
+        yield

@@ -1,22 +1,10 @@
-"""Temporary changes to Triton, and the hook through which our own engine is watched."""
+"""Temporary changes to Triton."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import triton
-
-# The engine hands each call to the last of these: its function, inputs and constants, and what runs it.
-ENGINE_WATCHERS: list[Callable[..., Any]] = []
-
-
-@contextmanager
-def watching_engine(watcher: Callable[..., Any]) -> Iterator[None]:
-    ENGINE_WATCHERS.append(watcher)
-    try:
-        yield
-    finally:
-        ENGINE_WATCHERS.remove(watcher)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import cloudpickle
 import torch
 from triton.runtime.jit import JITCallable, JITFunction
 
-from workbench.backend.source import Configured
+from workbench.backend.program import Configured
 from workbench.backend.torch_compat import compile_options, is_compiled
 
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")

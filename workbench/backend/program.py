@@ -1,6 +1,7 @@
 """A kernel with its argument types fixed: the same value is compiled, launched or interpreted."""
 
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -63,6 +64,27 @@ class Program:
         }
         with LANGUAGE_LOCK:
             return triton.compile(source, target=target, options=options)
+
+
+class Configured:
+    """Triton math, with everything else that decides what it computes and how fast."""
+
+    math: Any
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @property
+    def is_built_in(self) -> bool:
+        function = self.math.fn
+        module = (
+            sys.modules.get(function.__module__) if function.__module__.startswith("workbench.") else None
+        )
+        return getattr(module, function.__name__, None) is self
+
+    def forget_plans(self) -> None:
+        """Drop whatever was compiled or worked out from the source."""
 
 
 class Compiled(NamedTuple):

@@ -98,6 +98,15 @@ def gradients(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]], inputs: tuple[
     )
 
 
+def is_written_in_python(op: Any) -> bool:
+    return any(key.startswith(op.name().replace("::", "/") + "/") for key in torch.library._impls)
+
+
+def enter_operator(op: Any, backend: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Run an operator's kernel for "CPU" or "CUDA" directly, so that the active modes see inside it."""
+    return op.redispatch(_keys(backend), *args, **kwargs)
+
+
 def unregister(library: torch.library.Library) -> None:
     """Remove a library's kernels now. Without the private call, dropping the library does it."""
     getattr(library, "_destroy", lambda: None)()

@@ -17,7 +17,7 @@ from workbench.backend.ahead_of_time import compile_call
 from workbench.backend.device import chip_of
 from workbench.backend.operators import Intercepting
 from workbench.backend.patching import patched
-from workbench.backend.torch_compat import pytree, uncompiled
+from workbench.backend.torch_compat import enter_operator, pytree, uncompiled
 
 Run = Callable[[], Any]
 
@@ -94,9 +94,8 @@ class _TorchCalls(Intercepting):
         if op.namespace == "aten":
             self.calls.append((str(op), [*map(_form, leaves)]))
         elif devices and "meta" not in devices:
-            key = torch._C.DispatchKey.CUDA if "cuda" in devices else torch._C.DispatchKey.CPU
             with self:  # A custom operator is entered, since its body is where its torch calls are.
-                return op.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+                return enter_operator(op, "CUDA" if "cuda" in devices else "CPU", args, kwargs)
         return op(*args, **kwargs)
 
 

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from workbench import processes
 from workbench.errors import BadInput
-from workbench.records import revisions
+from workbench.provenance import revisions
 
 
 def require(place: str) -> None:
@@ -27,11 +28,7 @@ def fresh_logs(place: str, arguments: Sequence[str]) -> Iterator[tuple[Path, boo
         )
         command = [sys.executable, "-m", "workbench", "run", "--logs", str(logs), *arguments]
         # Standard output is kept for the comparison.
-        with subprocess.Popen(command, cwd=folder, env=os.environ | variables, stdout=2) as process:
-            try:
-                process.wait()
-            finally:
-                process.terminate()
+        process, _ = processes.run(command, cwd=folder, env=os.environ | variables, stdout=2)
         if process.returncode == 2:
             raise BadInput(f"the study cannot run at {place}, for the reason above")
         yield logs, process.returncode == 0

@@ -16,7 +16,9 @@ from workbench import examples
 from workbench.batch import worker
 from workbench.batch.job import Job, Outcome, Run, conclude
 from workbench.errors import BadInput
-from workbench.records import journal, revisions
+from workbench.provenance import revisions
+from workbench.records import journal
+from workbench.records.schema import Result
 from workbench.records.store import Store
 
 _TRIES = 3
@@ -171,7 +173,7 @@ class _Dispatcher:
 def _parcel(job: Job, logs: Path) -> worker.Parcel:
     modules = [each for each in job.path.parent.glob("*.py") if each.stat().st_size <= _MOST_MODULE_BYTES]
     files = {f"notebooks/{each.name}": each.read_bytes() for each in (job.path, *modules)}
-    for path in Store(logs, job.path.stem).folder.rglob("*.json"):
+    for path in Store(logs, job.path.stem).folder.rglob("*.json*"):
         files[f"logs/{path.relative_to(logs).as_posix()}"] = path.read_bytes()
     home = job.path.resolve().parent
     commit, changed = revisions.provenance(
@@ -215,6 +217,13 @@ def _merge(reply: worker.Reply, job: Job, logs: Path) -> list[Path]:
                     entry.user_hashes,
                 )
                 after = entry.name
+                for event in reply.run.events:
+                    if (event.get("confirmed"), event.get("within")) == (entry.name, manifest.study):
+                        found = [Result(**each) for each in event["found"]]
+                        own = {each.operator: files.get(each.operator, {}) for each in found}
+                        store.confirm(entry.name, own, found, event["checked"])
     for record in reply.records:
-        Store(logs, record.study).write(record.iteration, record.platform, record.results, record.sources)
+        files = {key: _at_home(each, job, logs) for key, each in record.files.items()}
+        store = Store(logs, record.study)
+        store.write(record.iteration, record.platform, record.results, record.sources, files)
     return [Store(logs, each.study).folder for each in reply.manifests]

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from workbench import progress
 from workbench.batch import gpus, kernel, notebooks, recovery, script
-from workbench.batch.job import TIMEOUT_S, Job, Run, Setting
-from workbench.batch.watching import STOPPED, Progress, watched
+from workbench.batch.job import TIMEOUT_S, Child, Job, Run, Setting
+from workbench.batch.watching import Progress
 from workbench.errors import BadInput
-from workbench.records import code_files, journal
+from workbench.processes import STOPPED, watched
+from workbench.provenance import code_files
+from workbench.records import journal
 
 
 def execute(
@@ -44,15 +46,17 @@ def execute(
     def place() -> str:
         return ", ".join(filter(None, [job.title(device), kernel.place(scratch)]))
 
+    child, lines = Child(), Progress(journal_path, say, place)
     with (
         gpus.alone_on(device, stop),
-        watched(job.timeout_s or TIMEOUT_S, stop, Progress(journal_path, say, place)) as watch,
+        watched(child.pid, job.timeout_s or TIMEOUT_S, stop, lines.update) as watch,
     ):
         ending = (
-            script.execute(job, setting, watch)
+            script.execute(job, setting, child)
             if job.is_script
-            else kernel.execute(text, job, setting, watch)
+            else kernel.execute(text, job, setting, child)
         )
+    lines.update()
     events, stopped = journal.read(journal_path), ending.error
     if ending.death:
         cause = STOPPED if stop.is_set() else watch.killed or ending.death
@@ -61,5 +65,4 @@ def execute(
         except (BadInput, OSError) as error:
             stopped = f"{cause}{ending.where}, and that could not be logged: {error}"
         stopped += "; raise --timeout" * (cause == watch.killed != STOPPED)
-    # The results in the journal are in the logs by now, and need not travel.
     return Run(ending.executed, [each for each in events if "running" not in each], stopped, ending.bad_input)

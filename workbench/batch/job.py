@@ -3,16 +3,18 @@
 import json
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from workbench.batch.executed import marked
+from workbench.folders import write_atomically
 from workbench.records import format
-from workbench.records.store import Store, write_atomically
+from workbench.records.store import Store
 
 TIMEOUT_S = 2 * 60 * 60
+_MOST_REASON = 500
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,21 @@ class Setting:
     variables: dict[str, str]
 
 
+class Child:
+    """Whoever starts a job's process, as the leader of a group, sets `find` to a function that returns it."""
+
+    def __init__(self) -> None:
+        self.find: Callable[[], Any] = lambda: None
+        self.process: Any = None
+
+    def pid(self) -> int | None:
+        self.process = self.process or self.find()
+        return self.process.pid if self.process else None
+
+
 @dataclass(frozen=True)
 class Ending:
-    """An `error` is one that the job raised. After a `death`, its last results are only in the journal."""
+    """An `error` is one that the job raised. After a `death`, the journal says what was running."""
 
     error: str = ""
     bad_input: bool = False
@@ -110,10 +124,11 @@ def conclude(job: Job, device: str, run: Run, folders: list[Path], logs: Path) -
             f"{job.path.stem} has no iteration {unknown[0]!r}; it has {', '.join(declared)}",
             True,
         )
-    if not stopped:  # an iteration whose cell is gone is history, and must not stand for the study
-        for study, name in _last_iterations(run).items():
-            for folder in folders:
-                if (store := Store(folder.parent, study)).folder == folder:
+    for study, name in _last_iterations(run).items():
+        for folder in folders:
+            if (store := Store(folder.parent, study)).folder == folder and platform:
+                store.note_run(format.Platform(**platform), run.stopped[:_MOST_REASON])
+                if not stopped:  # An iteration whose cell is gone must not stand for the study.
                     store.put_last(name)
     problems = [
         f"{each['iteration']}: {problem}" for each in run.events for problem in each.get("problems", ())

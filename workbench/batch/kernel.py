@@ -12,30 +12,31 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from workbench.batch import executed
-from workbench.batch.job import Ending, Job, Setting
-from workbench.batch.watching import Watch
+from workbench.batch import executed, notebooks
+from workbench.batch.job import Child, Ending, Job, Setting
 from workbench.errors import BadInput
+from workbench.folders import write_atomically
 from workbench.processes import ending
 
 OUTPUT = "out.ipynb"
 _OUTPUT_LAG_S = 30  # Output that comes later than this after its cell has ended is dropped.
 
 
-def execute(text: str, job: Job, setting: Setting, watch: Watch) -> Ending:
+def execute(text: str, job: Job, setting: Setting, child: Child) -> Ending:
     """The notebook so far is `OUTPUT` in the scratch folder."""
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     setting.logs.mkdir(parents=True, exist_ok=True)
     source, output = setting.scratch / "in.ipynb", setting.scratch / OUTPUT
-    source.write_text(text, encoding="utf-8")
+    parameters = {**job.parameters, "device": setting.device, "logs": str(setting.logs)}
+    write_atomically(source, notebooks.with_parameters(text, parameters))
     failure, death, bad_input = "", "", False
     managers: list[AsyncKernelManager] = []
-    watch.find = lambda: next(filter(None, (getattr(x.provisioner, "process", None) for x in managers)), None)
+    child.find = lambda: next(filter(None, (getattr(x.provisioner, "process", None) for x in managers)), None)
     try:
         papermill.execute_notebook(
             source,  # a copy, because papermill reads braces in a path as a template
             output,
-            {**job.parameters, "device": setting.device, "logs": str(setting.logs)},
+            parameters,
             kernel_name="python3",
             language="python",
             kernel_manager_class=_this_python(setting.variables, setting.directory, managers),
@@ -49,7 +50,7 @@ def execute(text: str, job: Job, setting: Setting, watch: Watch) -> Ending:
             error.evalue if bad_input else f"cell {error.exec_count} failed: {error.ename}: {error.evalue}"
         )
     except (DeadKernelError, RuntimeError):  # A kernel that dies while it starts gives a plain RuntimeError.
-        death = f"the Python kernel died{ending(watch.process and watch.process.poll())}"
+        death = f"the Python kernel died{ending(child.process and child.process.poll())}"
     except Exception as error:
         death = f"papermill raised {type(error).__name__}: {error}"
     content = output.read_bytes() if output.exists() else b""

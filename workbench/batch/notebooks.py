@@ -1,7 +1,8 @@
 """Finding a study's notebook or script, and checking parameters against its own before anything runs."""
 
 import ast
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import nbformat
 import yaml
+from papermill.translators import translate_parameters
 
 from workbench import examples
 from workbench.errors import BadInput
@@ -16,6 +18,7 @@ from workbench.records.format import read_limited
 
 _MOST_BYTES = 64 << 20
 _SET_BY_FLAGS = ("device", "logs")
+_INJECTED = "injected-parameters"
 SUFFIXES = (".ipynb", ".py")
 
 
@@ -40,29 +43,46 @@ def text_of(notebook: Path) -> str:
 
 
 def defaults(notebook: Path) -> dict[str, Any]:
-    """The names assigned in the cell tagged `parameters`. A default that is no literal reads as None."""
+    """The names assigned in the cells tagged `parameters`. A default that is no literal reads as None."""
     text = text_of(notebook)
     try:
         cells = nbformat.reads(text, as_version=4).cells
         tagged = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ())]
-        lines = [line for line in "\n".join(tagged).splitlines() if not line.startswith(("%", "!"))]
-        statements = ast.parse("\n".join(lines)).body
+        found = {name: default for source in tagged for name, default in _assigned(source).items()}
     # nbformat answers a damaged file with errors of many types, some without text.
     except Exception as error:
         cause = (str(error) or "its format is not one that nbformat knows").splitlines()[0]
         raise BadInput(f"{notebook} is not a readable notebook: {cause}") from None
-    found: dict[str, Any] = {}
-    for node in statements:
-        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
-            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                found[name := ast.unparse(target)] = None
-                with suppress(ValueError):
-                    found[name] = ast.literal_eval(node.value)
     if missing := [name for name in _SET_BY_FLAGS if name not in found]:
         raise BadInput(
             f"{notebook} needs a cell tagged 'parameters' that sets {' and '.join(missing)} for its Study"
         )
     return found
+
+
+def _assigned(source: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    lines = [line for line in source.splitlines() if not line.startswith(("%", "!"))]
+    for node in ast.parse("\n".join(lines)).body:
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                found[name := ast.unparse(target)] = None
+                with suppress(ValueError):
+                    found[name] = ast.literal_eval(node.value)
+    return found
+
+
+def with_parameters(text: str, values: Mapping[str, Any]) -> str:
+    """Set these values again after each later cell tagged `parameters`. papermill follows only the first."""
+    notebook = nbformat.reads(text, as_version=4)
+    cells = [each for each in notebook.cells if _INJECTED not in each.metadata.get("tags", ())]
+    tagged = [each for each in cells if "parameters" in each.metadata.get("tags", ())]
+    for cell in tagged[1:]:
+        if own := {name: values[name] for name in _assigned(cell.source) if name in values}:
+            cell.source += "\n" + translate_parameters("python3", "python", own)
+    # papermill would put its cell in the place of one from an earlier run, wherever that lies.
+    notebook.cells = cells
+    return str(nbformat.writes(notebook))
 
 
 def parameters(notebook: Path, given: Sequence[tuple[str, str]]) -> dict[str, Any]:
@@ -103,7 +123,17 @@ def _read(text: str, default: Any) -> Any:
         return text
     if type(default) in (int, float):
         return type(default)(text)
-    value = yaml.safe_load(text)
-    if default is not None and not isinstance(value, type(default)):
+    if default is None:
+        return _literal(text)
+    if not isinstance(value := yaml.safe_load(text), type(default)):
         raise BadInput(text)
     return value
+
+
+def _literal(text: str) -> Any:
+    """Read a value as JSON or Python writes it, or else as text. YAML would take 1e-3 for text."""
+    for read in (json.loads, ast.literal_eval, float):
+        with suppress(ValueError, SyntaxError):
+            # papermill would pass a tuple as its text.
+            return list(value) if isinstance(value := read(text), tuple) else value
+    return text

@@ -1,4 +1,4 @@
-"""Logging the iteration that a process was in when it died, from what it had told its journal."""
+"""Logging the case that a process was in when it died, from what it had told its journal."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,26 +10,23 @@ from workbench.records.store import Store
 
 
 def recover(events: Sequence[dict[str, Any]], reason: str, blame: bool) -> str:
-    """Log the results that were finished, and return the reason with what was running.
-
-    With `blame`, the case that was running is logged as failed. The other cases stay missing.
-    """
+    """Return the reason with what was running. With `blame`, that case is logged as failed."""
     entry: dict[str, Any] | None = None
-    finished: list[Result] = []
     running: dict[str, Any] | None = None
     for event in events:
         if "entered" in event:
-            entry, finished, running = event["entered"], [], None
-        if "finished" in event:
-            finished += [Result(**each) for each in event["finished"]]
+            entry, running = event["entered"], None
         running = event.get("running", running)
     if entry is None:
         return reason
     reason += f", in the iteration {entry['iteration']!r}"
+    store, platform = Store(Path(entry["logs"]), entry["study"]), Platform(**entry["platform"])
+    # Writing the finished results again takes them into the record's own file.
+    results = [*store.results(entry["iteration"], platform).values()]
     if running:
         result = Result(**running["result"])
         reason += f", while {running['activity']} {result.operator}, {result.case.name}"
-        finished += [result.died(reason)] * blame
-    store = Store(Path(entry["logs"]), entry["study"])
-    store.write(entry["iteration"], Platform(**entry["platform"]), finished, entry["sources"])
+        if blame:
+            results.append(result.died(reason))
+    store.write(entry["iteration"], platform, results, entry["sources"], entry["files"])
     return reason

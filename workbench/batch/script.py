@@ -5,13 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from workbench.batch.job import Ending, Job, Setting
-from workbench.batch.watching import Watch
+from workbench.batch.job import Child, Ending, Job, Setting
 from workbench.processes import ending
 from workbench.records import journal
 
 
-def execute(job: Job, setting: Setting, watch: Watch) -> Ending:
+def execute(job: Job, setting: Setting, child: Child) -> Ending:
     """The script sees only its job's GPU, so that its own tensors on "cuda" are where its Study is."""
     variables = {
         **_only(setting.device),
@@ -26,7 +25,7 @@ def execute(job: Job, setting: Setting, watch: Watch) -> Ending:
         stdin=subprocess.DEVNULL,
         start_new_session=True,
     ) as process:
-        watch.find = lambda: process
+        child.find = lambda: process
     events = journal.read(Path(setting.variables[journal.VARIABLE]))
     last = next((each["ending"] for each in events if "ending" in each), None)
     if last is None or process.returncode != bool(last["error"]):

@@ -5,7 +5,7 @@ import runpy
 import sys
 import traceback
 
-from workbench.errors import BadInput
+from workbench.errors import BadInput, is_disk_full
 from workbench.records import journal
 
 _BAD_USAGE = 2  # This is the exit status of argparse and of click.
@@ -21,6 +21,8 @@ def run(path: str) -> tuple[str, bool]:
         if error.code not in (None, 0):
             return f"the script ended with sys.exit({error.code!r})", error.code == _BAD_USAGE
     except Exception as error:
+        if is_disk_full(error):
+            return str(error), True
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != path:
             frames = frames.tb_next
@@ -36,5 +38,8 @@ if __name__ == "__main__":
     process = os.getpid()
     error, bad_input = run(sys.argv[0])
     if os.getpid() == process:  # A child that the script forked ends here too.
-        journal.note(ending={"error": error, "bad_input": bad_input})
+        try:
+            journal.note(ending={"error": error, "bad_input": bad_input})
+        except OSError as full:  # The journal's disk is full too.
+            sys.exit(f"Error: {full}")
     sys.exit(bool(error))

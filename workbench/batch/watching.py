@@ -1,20 +1,14 @@
-"""Watching a job's process: its time limit, a request to stop, and how far it has got."""
+"""Saying how far a job has got."""
 
-import os
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from workbench.records import journal
 from workbench.records.schema import Result
 
-STOPPED = "it was stopped"
-_POLL_S = 0.1
 _SILENCE_S = 10
 
 
@@ -28,11 +22,13 @@ class Progress:
         self._iteration = self._activity = ""
 
     def update(self) -> None:
-        events, self._offset = journal.read_from(self._path, self._offset)
-        for event in events:
-            self._follow(event)
-        if time.monotonic() - self._spoke >= _SILENCE_S:
-            self._line(self._iteration, self._activity or "working")
+        # The job's time limit must hold even when nobody reads the output any more.
+        with suppress(OSError, ValueError):
+            events, self._offset = journal.read_from(self._path, self._offset)
+            for event in events:
+                self._follow(event)
+            if time.monotonic() - self._spoke >= _SILENCE_S:
+                self._line(self._iteration, self._activity or "working")
 
     def _follow(self, event: dict[str, Any]) -> None:
         if running := event.get("running"):
@@ -51,42 +47,3 @@ class Progress:
         self._spoke = time.monotonic()
         minutes, seconds = divmod(int(self._spoke - self._began), 60)
         self._say(f"{minutes:3}:{seconds:02}  {': '.join(filter(None, (self._place(), *parts)))}")
-
-
-@dataclass
-class Watch:
-    """Whoever starts the process, as the leader of a group, sets `find` to a function that returns it."""
-
-    find: Callable[[], Any] = field(default=lambda: None)
-    process: Any = None
-    killed: str = ""
-    """Why the process was killed, if it was."""
-
-
-@contextmanager
-def watched(timeout_s: float, stop: threading.Event, progress: Progress) -> Iterator[Watch]:
-    """Kill the process on `stop` or when the job's time is up. papermill's own timeout is for one cell."""
-    watch, done, deadline = Watch(), threading.Event(), time.monotonic() + timeout_s
-
-    def look() -> None:
-        while not done.wait(_POLL_S):
-            watch.process = watch.process or watch.find()
-            if watch.process and (stop.is_set() or time.monotonic() > deadline):
-                watch.killed = STOPPED if stop.is_set() else f"it took over {timeout_s:g} s"
-                with suppress(ProcessLookupError):
-                    os.killpg(watch.process.pid, signal.SIGKILL)
-                return
-            report()
-
-    def report() -> None:
-        # The time limit must hold even when nobody reads the output any more.
-        with suppress(OSError, ValueError):
-            progress.update()
-
-    (thread := threading.Thread(target=look, daemon=True)).start()
-    try:
-        yield watch
-    finally:
-        done.set()
-        thread.join()
-        report()

@@ -11,7 +11,9 @@ from tempfile import TemporaryDirectory
 from workbench.batch import execution, gpus, kernel
 from workbench.batch.job import Job, Run
 from workbench.errors import BadInput
-from workbench.records.schema import Manifest, Record, read
+from workbench.records.format import MEASURED, Platform
+from workbench.records.record_files import read_record
+from workbench.records.schema import Manifest, Record
 from workbench.records.store import Store
 
 _ONE_AT_A_TIME = threading.Lock()
@@ -64,7 +66,7 @@ def perform(token: str, parcel: Parcel) -> Reply:
         finally:
             del _running[token]
         studies = dict.fromkeys(each["study"] for each in run.events if "study" in each)
-        return Reply(run, [Store(logs, study).manifest() for study in studies], [*_news(logs, sent)])
+        return Reply(run, [Store(logs, study).manifest() for study in studies], [*_news(logs, sent, run)])
 
 
 def so_far(token: str) -> bytes:
@@ -89,14 +91,14 @@ def _records(logs: Path) -> Iterator[Record]:
     for path in logs.glob("*/*/*.json"):
         # A damaged record came that way, and the sender's report names it.
         with suppress(BadInput):
-            yield read(path, Record)
+            yield read_record(path)
 
 
-def _news(logs: Path, sent: list[Record]) -> Iterator[Record]:
+def _news(logs: Path, sent: list[Record], run: Run) -> Iterator[Record]:
     """What was only sent along must not replace what another job has logged meanwhile."""
     old = {(x.study, x.iteration, x.platform, each.key): each for x in sent for each in x.results}
+    platforms = {Platform(**each["platform"]) for each in run.events if "platform" in each}
     for x in _records(logs):
-        if new := [
-            each for each in x.results if old.get((x.study, x.iteration, x.platform, each.key)) != each
-        ]:
+        own = [each for each in x.results if x.platform in platforms or each.origin != MEASURED]
+        if new := [each for each in own if old.get((x.study, x.iteration, x.platform, each.key)) != each]:
             yield x.updated(results=new)

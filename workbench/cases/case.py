@@ -139,22 +139,24 @@ class Case:
         if inputs < 2 and self.layout in ("mixed", "outer", "row"):
             raise BadInput(f"case {self.name!r}: layout {self.layout!r} needs an operator of two inputs")
         self._require_room(inputs, device)
-        generator = torch.Generator(device).manual_seed(seed)
+        generator = None if device.type == "meta" else torch.Generator(device).manual_seed(seed)
         return tuple(self._input(i, values[i % len(values)], generator) for i in range(inputs))
 
     def _require_room(self, inputs: int, device: torch.device) -> None:
         # A check holds the inputs and the result twice, for the candidate and for the reference.
         tensors = 1 + {"outer": 0, "row": inputs - 1}.get(self.layout, inputs)
         needed = 2 * tensors * prod(self.shape) * self.dtype.itemsize
-        if needed > (memory := memory_of(device)):
+        if device.type != "meta" and needed > (memory := memory_of(device)):
             sizes = f"{needed >> 30:,} GiB or more, and {device} has {memory >> 30:,} GiB"
             raise torch.OutOfMemoryError(f"case {self.name!r} needs {sizes}")
 
-    def _input(self, position: int, values: str, generator: torch.Generator) -> torch.Tensor | float:
+    def _input(self, position: int, values: str, generator: torch.Generator | None) -> torch.Tensor | float:
         if (number := ranges.number_in(values, self.dtype)) is not None:
             return number
 
         def draw(*shape: int) -> torch.Tensor:
+            if generator is None:
+                return torch.empty(shape, dtype=self.dtype, device="meta")
             return ranges.draw(values, self.dtype, shape, generator)
 
         shape, second = self.shape, position == 1

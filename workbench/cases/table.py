@@ -14,13 +14,14 @@ _DTYPES |= {"half": "float16", "float": "float32", "double": "float64"}
 _YES_OR_NO = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False, "": False}
 
 
-def read_cases(path: str | Path) -> list[Case]:
+def read_cases(path: str | Path, encoding: str | None = None) -> list[Case]:
     """Read a table with the columns op, dtype and shape, and optionally case, layout, out, values, timer.
 
-    The file's name becomes each case's group.
+    The file's name becomes each case's group. `encoding` is for a file that is not UTF-8, UTF-16 or
+    Windows-1252.
     """
     cases: dict[tuple[str, str], Case] = {}
-    for line, row in read_table(path, required=("op", "dtype", "shape"), known=_COLUMNS, units=_UNITS).rows:
+    for line, row in read_table(path, ("op", "dtype", "shape"), _COLUMNS, _UNITS, encoding).rows:
         try:
             if row["out"].lower() not in _YES_OR_NO:
                 raise BadInput(f"out must be yes or no, not {row['out']!r}")

@@ -6,8 +6,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from workbench.backend.refresh import require_launcher
 from workbench.errors import BadInput
+from workbench.provenance.refresh import require_launcher
 
 
 def load_function(location: str) -> Any:

@@ -7,8 +7,6 @@ from typing import Any
 import torch
 
 from workbench.backend.device import resolve
-from workbench.backend.refresh import current_code, require_launcher
-from workbench.backend.source import source_of
 from workbench.cases.call import Function, as_call
 from workbench.cases.case import Case, parse_dtype
 from workbench.checking import elementwise, variations
@@ -17,6 +15,8 @@ from workbench.checking.operator import Arguments, Operator, Ulps, as_operator, 
 from workbench.checking.sweep import swept
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
+from workbench.provenance.refresh import current_code, require_launcher
+from workbench.provenance.source import source_of
 
 _LENGTH_FOR_GRADIENTS = 4096
 

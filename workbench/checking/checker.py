@@ -12,7 +12,6 @@ import torch
 from workbench.backend import modules, trace
 from workbench.backend.ahead_of_time import require_compiling
 from workbench.backend.device import chip_of, seeded
-from workbench.backend.source import Source, source_of
 from workbench.backend.torch_compat import is_compiled
 from workbench.cases import sizes
 from workbench.cases.call import Call, Function
@@ -34,6 +33,7 @@ from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
 from workbench.kernels.elementwise.promotion import dtype_name
+from workbench.provenance.source import Source, source_of
 from workbench.records.format import NOT_RUN, WRONG
 
 

@@ -1,6 +1,7 @@
 """What it means when a candidate raises: it failed, or this machine cannot run it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -10,14 +11,17 @@ from triton.runtime.errors import OutOfResources
 from workbench.backend.interpreter_libdevice import Unsupported
 from workbench.backend.interpreter_syntax import lacks_source
 from workbench.backend.memory_check import MemoryFault
-from workbench.backend.refresh import place_of
-from workbench.backend.source import source_of
+from workbench.errors import is_disk_full
+from workbench.provenance.refresh import place_of
+from workbench.provenance.source import source_of
 from workbench.records.format import FAILED, NOT_RUN, WRONG
 
 
 def status_of(error: BaseException, function: Any) -> tuple[str, str]:
     """Return the status of a candidate that raised this error, and the reason."""
     causes = list(_causes(error))
+    if is_disk_full(causes[-1]):  # The compiler writes to its cache, and the kernel is not to blame.
+        raise causes[-1]
     if isinstance(fault := causes[-1], MemoryFault):
         place = place_of(causes, source_of(fault.kernel))
         return WRONG, f"{place}: " * bool(place) + str(fault)
@@ -35,6 +39,13 @@ def is_refusal(error: BaseException) -> bool:
     clear = (AssertionError, ValueError, RuntimeError, CompilationError, OutOfResources)
     crash = "CUDA error" in str(cause) or "illegal" in str(cause)
     return (isinstance(error, CompilationError) or isinstance(cause, clear)) and not crash
+
+
+def is_working(device: torch.device) -> bool:
+    with suppress(RuntimeError):
+        require_working(device)
+        return True
+    return False
 
 
 def require_working(device: torch.device) -> None:

@@ -11,11 +11,11 @@ import torch
 
 from workbench.backend.interpreter import running_on
 from workbench.backend.memory_check import checking_memory
-from workbench.backend.refresh import refreshing
 from workbench.backend.torch_compat import gradients, pytree
 from workbench.cases.call import Call, Function
 from workbench.checking import exact, failure
 from workbench.checking.fences import POISONS, Fenced, poisoned_like
+from workbench.provenance.refresh import refreshing
 from workbench.records.format import WRONG
 
 
@@ -153,6 +153,8 @@ def with_incoming(reference: Function, call: Call, seed: int) -> Call:
         results = results_in(call.copy().bind(reference)())
 
     def drawn(position: int, like: torch.Tensor) -> torch.Tensor:
+        if like.is_meta:
+            return torch.empty(like.shape, dtype=like.dtype, device=like.device)
         # Another seed than that of the inputs keeps the gradient from being a copy of one.
         generator = torch.Generator(like.device).manual_seed(seed + 7919 * (1 + position))
         values = torch.randn(like.shape, generator=generator, device=like.device)

@@ -132,7 +132,7 @@ class Search:
         queues += [
             iter([Variation(k, self._base, x) for x in self._changes[k]]) for k in (VALUES, LAYOUTS, INTEGERS)
         ]
-        configurations = max((each.configurations for each in launches), default=1)
+        configurations = max([1, *(len(each.configurations) for each in launches)])
         queues.append(Variation(STATE, configuration=each) for each in range(1, configurations))
         queue = (each for each in variations.in_turn(*queues) if each.kind not in self._skipped)
         yield from map(tried, islice(queue, self._limits.budget // 3))
@@ -223,7 +223,7 @@ class Search:
         return neighbour is None or not self._legality.accepts(neighbour)
 
     def _explained(self, variation: Variation, verdict: Verdict) -> Verdict:
-        most = max((x.configurations for x in self._launches), default=1)
+        most = max([1, *(len(x.configurations) for x in self._launches)])
         fault = "is wrong" if verdict.status == WRONG else "fails"
         place = (variation.configuration or 0) % most
         if place and verdict.status == WRONG and self._try(replace(variation, configuration=0)):

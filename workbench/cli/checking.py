@@ -143,9 +143,9 @@ def _check(
     from workbench.cases.case import Case, parse_dtype
     from workbench.checking.check import check
     from workbench.checking.sweep import default_dtypes
+    from workbench.folders import write_atomically
     from workbench.interop import kernelbench
     from workbench.kernels.elementwise.promotion import dtype_name
-    from workbench.records.store import write_atomically
     from workbench.reporting import error_plot
 
     yield location, None, "importing it"

@@ -74,7 +74,7 @@ def compare(
 ) -> None:
     """Compare two log folders or git revisions, and exit with 1 on a regression."""
     from workbench.batch import at_revision
-    from workbench.records.revisions import logs_at
+    from workbench.provenance.revisions import logs_at
     from workbench.records.store import studies_in
     from workbench.reporting import comparison, comparison_text
 
@@ -109,8 +109,11 @@ def compare(
 @click.option("--study", metavar="NAME", help="By default the file's stem.")
 @click.option("--own", is_flag=True, help="They are your own measurements, and count toward the gate.")
 @click.option("--credit", metavar="TEXT", help="Whose kernels they are. By default the file's name.")
+@click.option("--encoding", metavar="NAME", help="Such as gbk. By default UTF-8, UTF-16 or Windows-1252.")
 @LOGS
-def import_timings(file: Path, study: str | None, own: bool, credit: str | None, logs: Path) -> None:
+def import_timings(
+    file: Path, study: str | None, own: bool, credit: str | None, encoding: str | None, logs: Path
+) -> None:
     """Log timings that were measured elsewhere."""
     from workbench.records import importing
     from workbench.records.store import Store
@@ -120,7 +123,7 @@ def import_timings(file: Path, study: str | None, own: bool, credit: str | None,
     with bad_input_exits():
         store = Store(logs, file.stem if study is None else study)
         is_new = not store.manifest_path.exists()
-        timings, replaced = importing.add(store, file, None if own else credit or file.name)
+        timings, replaced = importing.add(store, file, None if own else credit or file.name, encoding)
     platforms = ", ".join(dict.fromkeys(each.platform for each in timings))
     origin = "your own" if own else "published"
     where = f"{store.folder}{', a new study' * is_new}"

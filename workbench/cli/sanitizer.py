@@ -3,11 +3,11 @@
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from workbench import processes
 from workbench.errors import BadInput
 
 _OPTIONS = (
@@ -16,6 +16,8 @@ _OPTIONS = (
 )
 # The sanitizer knows only whole allocations, so each tensor must be one, with no fence around it.
 _ENVIRONMENT = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "WORKBENCH_NO_FENCES": "1"}
+# Without padding, an overrun that lands in the next allocation is a valid access. This is as wide as a fence.
+_PADDING_BYTES = 1 << 18
 
 
 def sanitized(command: Sequence[str]) -> tuple[int, str, str]:
@@ -26,9 +28,8 @@ def sanitized(command: Sequence[str]) -> tuple[int, str, str]:
     with TemporaryDirectory() as folder:
         log = Path(folder) / "log"
         log.touch()
-        done = subprocess.run(
-            [tool, *_OPTIONS.split(), f"--log-file={log}", *command], env=os.environ | _ENVIRONMENT
-        )
+        words = [tool, *_OPTIONS.split(), f"--padding={_PADDING_BYTES}", f"--log-file={log}", *command]
+        done, _ = processes.run(words, env=os.environ | _ENVIRONMENT)
         return done.returncode, *verdict_in(log.read_text(errors="replace"))
 
 

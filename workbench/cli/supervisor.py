@@ -2,14 +2,13 @@
 
 import multiprocessing
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 from workbench.errors import BadInput
-from workbench.processes import ending, terminated_as_interrupted
+from workbench.processes import ending, terminated_as_interrupted, watched
 
 Work = Callable[[], Iterator[Any]]
 
@@ -26,10 +25,9 @@ def supervised(work: Work, timeout_s: float) -> Iterator[Any]:
     reader, writer = context.Pipe(duplex=False)
     child = context.Process(target=_serve, args=(work, writer))
     child.start()
-    deadline = time.monotonic() + timeout_s
     try:
-        with reader, writer, terminated_as_interrupted():
-            while time.monotonic() < deadline:
+        with reader, writer, terminated_as_interrupted(), watched(lambda: child.pid, timeout_s) as watch:
+            while True:
                 alive = child.is_alive()
                 if reader.poll(0.05):
                     item = reader.recv()
@@ -40,11 +38,11 @@ def supervised(work: Work, timeout_s: float) -> Iterator[Any]:
                     if isinstance(item, Exception):
                         raise item
                     yield item
+                elif watch.killed:
+                    raise Died(f"{watch.killed} (raise --timeout)")
                 elif not alive:
                     raise Died(f"the process died{ending(child.exitcode)}")
-            raise Died(f"it took over {timeout_s:g} s (raise --timeout)")
     finally:
-        child.kill()
         child.join()
 
 

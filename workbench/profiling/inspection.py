@@ -13,11 +13,11 @@ import pandas as pd
 from workbench.backend.ahead_of_time import compile_call
 from workbench.backend.device import Chip, chip_named
 from workbench.backend.program import Compiled
-from workbench.backend.refresh import forget_old_code, require_launcher
-from workbench.backend.source import source_of
 from workbench.cases.call import Call, Function
 from workbench.errors import BadInput
 from workbench.profiling.assembly import Assembly, describe
+from workbench.provenance.refresh import forget_old_code, require_launcher
+from workbench.provenance.source import source_of
 
 _MOST_LOGGED = 4
 _DEBUGGING = re.compile(r"^\s*\.file\s.*$|\.section\s+\.debug_\w+\s*\{[^}]*\}", re.MULTILINE)

@@ -5,15 +5,14 @@ import pickle
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from workbench import processes
 from workbench.backend import pickling
 from workbench.errors import BadInput
 from workbench.profiling import counters
@@ -107,26 +106,15 @@ def launches(output: str, calls: int) -> list[list[dict[str, Any]]]:
 
 
 def _run(words: list[str], timeout_s: float) -> str:
-    # A group of its own lets a timeout stop the child too. The C locale fixes the form of numbers.
-    with subprocess.Popen(
-        words,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        errors="replace",
-        process_group=0,
-        env={**os.environ, "LC_ALL": "C"},
-    ) as process:
-        try:
-            output, errors = process.communicate(timeout=timeout_s)
-        except subprocess.TimeoutExpired:
-            raise Unavailable(
-                f"ncu did not finish in {timeout_s:g} s. It replays every launch, so profile fewer or "
-                "smaller cases, or raise the timeout."
-            ) from None
-        finally:
-            _stop(process)
+    # The C locale fixes the form of numbers.
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "errors": "replace"}
+    process, killed = processes.run(words, timeout_s, env={**os.environ, "LC_ALL": "C"}, **pipes)
+    if killed:
+        raise Unavailable(
+            f"ncu did not finish in {timeout_s:g} s. It replays every launch, so profile fewer or "
+            "smaller cases, or raise the timeout."
+        )
+    output, errors = process.stdout, process.stderr
     if "ERR_NVGPUCTRPERM" in output + errors:
         raise Unavailable(
             "this user may not read the GPU's counters (ERR_NVGPUCTRPERM). Set WORKBENCH_NCU='sudo -n "
@@ -136,14 +124,6 @@ def _run(words: list[str], timeout_s: float) -> str:
     if process.returncode:
         raise Unavailable(f"ncu failed: {_last_words(errors)} {_last_words(output)}".replace(":  ", ": "))
     return output
-
-
-def _stop(process: subprocess.Popen[str]) -> None:
-    """SIGTERM comes first, since sudo hands it on to the processes that we may not signal."""
-    for number in (signal.SIGTERM, signal.SIGKILL) if process.poll() is None else ():
-        with suppress(OSError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, number)
-            process.wait(2)
 
 
 def _last_words(text: str) -> str:

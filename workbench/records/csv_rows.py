@@ -1,8 +1,10 @@
 """This module reads all of users' CSV files, so that each may be in any form that a spreadsheet saves."""
 
+import codecs
 import csv
 import io
 import re
+import sys
 import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,18 +12,13 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from workbench.errors import BadInput
 from workbench.records.format import read_limited
 
-_MOST_BYTES = 4 << 20
-_MOST_LINES = 100_000
+_MOST_BYTES = 64 << 20
 _MOST_HEADER_LINES = 20
-# Excel's plain "CSV" on Windows is cp1252. Latin-1 takes any byte, so a stray one cannot refuse a file.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
-# Western words have at most two accented letters in a row, beside a plain one.
-_NOT_WESTERN = re.compile(r"[^\0-~]{3}|(?<![A-Za-z])[^\0-~]{2}(?![A-Za-z])|[\x80-\x9f]")
 _TOTAL = re.compile(
     r"(grand |sub-?)?totals?|sum|overall|average|avg|median|(geo|geometric )?mean|[合总]计|平均值?"
 )
@@ -34,13 +31,14 @@ class Table(NamedTuple):
 
 
 def read_table(
-    path: str | Path, required: Sequence[str], known: Sequence[str], units: Mapping[str, str]
+    path: str | Path,
+    required: Sequence[str],
+    known: Sequence[str],
+    units: Mapping[str, str],
+    encoding: str | None = None,
 ) -> Table:
     """Skip titles, comments, totals, units and empty rows. `units` holds patterns, by column."""
-    decoded = _decode(read_limited(Path(path), _MOST_BYTES))
-    lines = io.StringIO(str(decoded), newline=None).readlines()
-    if len(lines) > _MOST_LINES:
-        raise BadInput(f"{path} has more than {_MOST_LINES:,} lines, the most that is read of such a file")
+    lines = io.StringIO(_decode(Path(path), encoding), newline=None).readlines()
     if not (found := _find_header(lines, required)):
         raise BadInput(f"{path} has no header row with the columns {', '.join(required)}")
     line, delimiter, titles = found
@@ -66,8 +64,6 @@ def read_table(
                 if _is_total(cells):
                     continue
                 raise BadInput(f"{missing[0]} is empty")
-            if not decoded.encoding.startswith("utf") and any(map(_NOT_WESTERN.search, row.values())):
-                raise BadInput('the text is neither UTF-8 nor Windows-1252; save the file as "CSV UTF-8"')
             rows.append((line, row))
     except (BadInput, csv.Error) as error:
         raise BadInput(f"{path}, line {line}: {error}") from None
@@ -93,13 +89,20 @@ def parse_shape(cell: str) -> tuple[int, ...]:
     return tuple(map(int, sizes))
 
 
-def _decode(data: bytes) -> charset_normalizer.CharsetMatch:
-    # A table has too little prose to score, and scoring misreads short UTF-8 files as cp1252. With an
-    # empty sample, the library takes the first of the encodings that fits the whole file.
-    matches = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    )
-    return matches[0]
+def _decode(path: Path, encoding: str | None) -> str:
+    """A table has too little prose to guess from, so what spreadsheets save is tried in turn."""
+    data = read_limited(path, _MOST_BYTES)
+    if encoding:
+        try:
+            text = data.decode(encoding)
+        except (LookupError, UnicodeError) as error:
+            raise BadInput(f"{path} cannot be read as {encoding}: {error}") from None
+    else:
+        decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+        text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    if not codecs.lookup(encoding).name.startswith("utf-8"):
+        print(f"{path} was read as {encoding}; --encoding or encoding= states another.", file=sys.stderr)
+    return text
 
 
 def _reader(lines: Sequence[str], delimiter: str) -> Any:

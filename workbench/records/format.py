@@ -18,7 +18,7 @@ PASSES = FORWARD, BACKWARD, STEP = "forward", "backward", "forward and backward"
 TIMERS = "do_bench", "kernel", "graph"
 MEASURED, IMPORTED, PUBLISHED = "measured", "imported", "published"
 
-_MOST_BYTES = 512 << 20
+MOST_BYTES = 512 << 20
 
 
 def slug(text: str) -> str:
@@ -77,7 +77,7 @@ def loads(path: Path) -> dict[str, Any]:
             raise Conflict(path, f"the key {key!r} is repeated")
         return found
 
-    data = read_limited(path, _MOST_BYTES)
+    data = read_limited(path, MOST_BYTES)
     if b"\n<<<<<<<" in data:
         raise Conflict(path, "git's markers are in it")
     try:

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from workbench.errors import BadInput
-from workbench.records.format import FORWARD, MEASURED, MISSING, PASSED, PUBLISHED, WRONG, Platform
-from workbench.records.schema import Errors, Iteration, Record, Result, contender, read
+from workbench.records import staleness
+from workbench.records.format import FORWARD, MEASURED, MISSING, PASSED, PUBLISHED, WRONG
+from workbench.records.record_files import read_record
+from workbench.records.schema import Errors, Iteration, Record, Result, contender
 from workbench.records.store import Store
 
 _TEXT = "iteration platform operator case group dtype shape layout values origin status reason verdict timer"
@@ -22,13 +24,14 @@ _FLAGS = ["check_only", "stale", "host_bound", "throttled", "looser", "calls_tor
 DETAILS = ["accuracy", "assembly", "profile", "tuning", "bytes", "environment"]
 _COLUMNS = ["order", *_TEXT.split(), *_FIGURES, *_ERRORS, *_FLAGS, *DETAILS, "contract", "source"]
 _COLUMNS += ["base_operator", "timed_pass", "sizes", "best_rival", "rivals", "variations", "refused"]
-_COLUMNS += ["tolerance"]
+_COLUMNS += ["tolerance", "files", "edited"]
 
 
 def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
     """Return one row for each iteration, platform, operator and case, in the study's order.
 
     operator: it names the pass too, so that each is summed apart. `base_operator` does not.
+    files, edited: the digests of the code for which a result holds, and the files that a run found changed.
     rivals: by name, each one's status, reason, over, time_us and peak_mb.
     best_rival, over_rival: the fastest of torch.compile and the rivals that passed, and its time over ours.
     peak_mb, torch_peak_mb, compiled_peak_mb: the most memory that a call took, in millions of bytes.
@@ -47,15 +50,16 @@ def read_noting_problems(logs: str | Path, study: str) -> tuple[pd.DataFrame, li
     store, problems = Store(logs, study), []
     entries = {each.name: each for each in store.manifest().iterations}
     places = {name: place for place, name in enumerate(entries)}
+    last = {operator: name for name, entry in entries.items() for operator in entry.source_hashes}
     rows: list[dict[str, Any]] = []
     if problem := store.lost_manifest():
         problems.append(problem)
     for path in store.record_paths():
         try:
-            record = read(path, Record)
+            record = read_record(path)
             # A record that was copied in without its manifest goes last.
             order = places.setdefault(record.iteration, len(places))
-            rows += _rows(record, order, entries.get(record.iteration))
+            rows += _rows(record, order, entries.get(record.iteration), last)
         except (BadInput, OSError) as error:
             problems.append(str(error))
         except (ValueError, OverflowError) as error:
@@ -76,18 +80,28 @@ def read_noting_problems(logs: str | Path, study: str) -> tuple[pd.DataFrame, li
     return frame.sort_values(["order", "origin", "platform"], kind="stable", ignore_index=True), problems
 
 
-def _rows(record: Record, order: int, entry: Iteration | None) -> list[dict[str, Any]]:
-    """A run without `backward` leaves the older passes in the record, and they are stale from then on."""
+def latest(frame: pd.DataFrame) -> pd.DataFrame:
+    """Select each operator's last iteration that has results that are not published ones."""
+    ours = frame[frame.origin != PUBLISHED]
+    return ours[ours.order == ours.groupby("base_operator").order.transform("max")]
+
+
+def _rows(record: Record, order: int, entry: Iteration | None, last: dict[str, str]) -> list[dict[str, Any]]:
+    """`last` names each operator's last iteration."""
     setups = {(x.operator, x.case.name): x.setup_hash for x in record.results if x.timed_pass == FORWARD}
-    rows = [_row(record, result, order, entry) for result in record.results]
-    for row, result in zip(rows, record.results, strict=True):
-        row["stale"] |= result.setup_hash != setups.get(
-            (result.operator, result.case.name), result.setup_hash
-        )
+    rows = []
+    for result in record.results:
+        standing = staleness.Standing(False, {}, [])
+        if entry and result.origin == MEASURED:
+            standing = staleness.standing(result, record, entry, last.get(result.operator) == entry.name)
+        # A run without `backward` leaves the older passes in the record, and they are stale from then on.
+        if result.setup_hash != setups.get((result.operator, result.case.name), result.setup_hash):
+            standing = standing._replace(stale=True)
+        rows.append(_row(record, result, order) | standing._asdict())
     return rows
 
 
-def _row(record: Record, result: Result, order: int, entry: Iteration | None) -> dict[str, Any]:
+def _row(record: Record, result: Result, order: int) -> dict[str, Any]:
     case, details = result.case, result.model_dump(include=set(DETAILS), exclude_unset=True)
     if result.ratio is not None:
         timed = [result.time_us.get(name, 0) for name in ("candidate", "baseline")] * (
@@ -121,22 +135,10 @@ def _row(record: Record, result: Result, order: int, entry: Iteration | None) ->
         **{name: details.get(name) or {} for name in DETAILS},
         "calls_torch": result.calls_reference,
         "looser": result.looser,
-        "stale": result.origin == MEASURED
-        and entry is not None
-        and _is_stale(result, record.platform, entry),
         "host_bound": result.host_bound,
         "throttled": bool(result.clocks and result.clocks.throttled_by),
         "source": record.sources.get(result.source_hash or "", ""),
     }
-
-
-def _is_stale(result: Result, platform: Platform, entry: Iteration) -> bool:
-    if (current := entry.source_hashes.get(result.operator)) is None:
-        return False
-    by_dtype = entry.winners.get(result.operator, {}).get(platform.stem, {})
-    # A case that builds its own arguments names no dtype, and its dtype's checks go stale for it.
-    winners = by_dtype.get(result.case.dtype) if result.case.dtype else result.winners
-    return result.source_hash != current or result.winners != winners
 
 
 def best_rival(result: Result) -> str:

@@ -13,12 +13,14 @@ from workbench.records.store import Store
 from workbench.records.timings_file import Timing
 
 
-def add(store: Store, path: str | Path, credit: str | None) -> tuple[list[Timing], int]:
+def add(
+    store: Store, path: str | Path, credit: str | None, encoding: str | None = None
+) -> tuple[list[Timing], int]:
     """Without a credit they are the user's own. A row that names no iteration is for the study's last.
 
     Return the timings, and how many of them replace a copy that was imported with the other origin.
     """
-    timings = timings_file.read(path)
+    timings = timings_file.read(path, encoding)
     if problem := store.lost_manifest():
         raise BadInput(problem)
     entries = store.manifest().iterations
@@ -53,13 +55,18 @@ def add(store: Store, path: str | Path, credit: str | None) -> tuple[list[Timing
 
 
 def add_selected(
-    store: Store, path: str | Path, credit: str, iterations: Mapping[str, str], operators: Collection[str]
+    store: Store,
+    path: str | Path,
+    credit: str,
+    iterations: Mapping[str, str],
+    operators: Collection[str],
+    encoding: str | None = None,
 ) -> None:
     """Add only the rows of these operators and iterations, which `iterations` renames."""
     known, ours = _spellings(operators), {loosely(theirs): name for theirs, name in iterations.items()}
     timings = [
         each._replace(operator=known[each.operator], iteration=ours[loosely(each.iteration)])
-        for each in timings_file.read(path)
+        for each in timings_file.read(path, encoding)
         if each.operator in known and loosely(each.iteration) in ours
     ]
     if not timings:

@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from workbench.folders import naming
+
 VARIABLE = "WORKBENCH_JOURNAL"
 COMMAND = "WORKBENCH_COMMAND"  # the command that would repeat this run
 NOTEBOOK = "WORKBENCH_NOTEBOOK"
@@ -44,9 +46,14 @@ def _without_secrets(words: list[str]) -> str:
     return shlex.join(kept)
 
 
+def is_kept() -> bool:
+    """Say whether this process is a job of `workbench run`."""
+    return bool(os.environ.get(VARIABLE))
+
+
 def note(**event: Any) -> None:
     if path := os.environ.get(VARIABLE):
-        with open(path, "a", encoding="utf-8") as file:
+        with naming(path), open(path, "a", encoding="utf-8") as file:
             file.write(json.dumps(event) + "\n")
 
 

@@ -11,6 +11,8 @@ from workbench.records.format import Platform
 
 Number = int | float
 Settings = dict[str, Any]
+Digests = dict[str, str]
+"""The digests of the user's files go by their paths from the repository's root."""
 
 
 class Model(BaseModel):
@@ -22,6 +24,11 @@ class Model(BaseModel):
         """Return a copy with these fields, apart from those that are None."""
         given = {name: value for name, value in self if name in self.model_fields_set}
         return type(self)(**given | {name: value for name, value in fields.items() if value is not None})
+
+    def having(self, **fields: Any) -> Self:
+        """Return a copy with these fields. One that is empty is left out, and so is not written."""
+        kept = {name: value for name, value in self if name in self.model_fields_set and name not in fields}
+        return type(self)(**kept | {name: value for name, value in fields.items() if value})
 
     def as_data(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)
@@ -171,6 +178,10 @@ class Result(Model):
         the forward pass has the case's bytes and flops, `variations`, `refused` and `reproduction`.
     origin: measured, imported as the user's own, or published with a `credit`.
     source_hash, winners: what was run. The result is stale if they differ from the manifest's.
+    files: the key of the user's files as they were checked, in the record's `files`. A result without it
+        was checked with the manifest's.
+    behaviour: a digest of what the candidate, the reference and the case run, which is the same on any
+        device. Once the files are edited, only a check that finds this behaviour again keeps it current.
     setup_hash: covers the reference, the contract and the case's build, and decides on reuse. A backward pass
         is stale if it differs from its forward pass's.
     ran: a hash of the kernels, launch settings, torch calls and inputs. Timings are reused while it holds.
@@ -194,6 +205,8 @@ class Result(Model):
     origin: str
     credit: str | None = None
     source_hash: str | None = None
+    files: str | None = None
+    behaviour: str | None = None
     setup_hash: str | None = None
     ran: str | None = None
     winners: dict[str, Settings] | None = None
@@ -251,13 +264,14 @@ class Result(Model):
 
 
 class Record(Model):
-    """`sources` has the text for each hash that its results use."""
+    """`sources` has the text for each hash that its results use, and `files` the digests for each key."""
 
     format: int
     study: str
     iteration: str
     platform: Platform
     sources: dict[str, str]
+    files: dict[str, Digests] = {}
     results: list[Result]
 
 
@@ -265,7 +279,10 @@ class Iteration(Model):
     """The hashes are the current ones, by operator.
 
     winners: the stored winners in use, by operator, platform, dtype and kernel.
-    files: digests of the user's files, by operator and path from the repository's root.
+    files: the user's files as the latest run found them, by operator.
+    behaviours: by operator, those found with these files, each with the status that its check gave. The
+        status is empty if the iteration was skipped.
+    unchecked: the operators whose files have changed since their check last ran to its end.
     user_hashes: of the user's part of the source alone, so that an upgrade leaves its logs current.
     """
 
@@ -273,15 +290,20 @@ class Iteration(Model):
     note: str
     source_hashes: dict[str, str]
     winners: dict[str, dict[str, dict[str, dict[str, Settings]]]] = {}
-    files: dict[str, dict[str, str]] = {}
+    files: dict[str, Digests] = {}
+    behaviours: dict[str, dict[str, str]] = {}
+    unchecked: list[str] = []
     user_hashes: dict[str, str] = {}
 
 
 class Manifest(Model):
+    """`unfinished` says, by platform, why its latest run did not reach its end."""
+
     format: int
     study: str
     gate: Number | None = None
     iterations: list[Iteration]
+    unfinished: dict[str, str] = {}
 
 
 Document = TypeVar("Document", Record, Manifest)

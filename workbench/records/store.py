@@ -1,18 +1,19 @@
 """One study's folder in the logs. Every write is locked and atomic."""
 
-import os
-import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from workbench.errors import BadInput
-from workbench.records import conflicts, format
+from workbench.folders import write_atomically
+from workbench.records import conflicts, format, record_files, staleness
 from workbench.records.format import Platform
-from workbench.records.schema import Iteration, Manifest, Record, Result, read
+from workbench.records.record_files import read_record
+from workbench.records.schema import Digests, Iteration, Manifest, Record, Result, read
 
 # The file names itself, so that it never shows up as a change either.
 _NOT_FOR_GIT = ".gitignore\n.lock\n.*.partial\n/*.ipynb\n"
@@ -43,13 +44,13 @@ class Store:
         after: str | None,
         gate: float | None,
         winners: Mapping[str, Mapping[str, Any]] | None = None,
-        files: Mapping[str, Mapping[str, str]] | None = None,
+        files: Mapping[str, Digests] | None = None,
         user_hashes: Mapping[str, str] | None = None,
     ) -> None:
         """Make these an iteration's current note and hashes, and keep it later than the iteration `after`.
 
         `winners` is by operator and platform. Other platforms keep theirs while the source is the same.
-        `files` has the digests of the user's files, by operator and path.
+        `files` has the digests of the user's files, by operator. Declaring them renews no result.
         """
         format.file_name(name)
         if not isinstance(note, str):
@@ -65,45 +66,68 @@ class Store:
             for operator, source_hash in hashes.items():
                 kept = known.get(operator, {}) if earlier.source_hashes.get(operator) == source_hash else {}
                 known[operator] = _filled({**kept, **(winners or {}).get(operator, {})})
-            entry = Iteration(name=name, note=note, source_hashes={**earlier.source_hashes, **hashes})
-            digests = earlier.files | {operator: (files or {}).get(operator) for operator in hashes}
             users = earlier.user_hashes | {operator: (user_hashes or {}).get(operator) for operator in hashes}
-            optional: dict[str, Any] = {"winners": known, "files": digests, "user_hashes": users}
+            entry = self._with_files(earlier, files or {}, complete=False)
             entries[name] = entry.updated(
-                **{field: _filled(each) or None for field, each in optional.items()}
-            )
-            self._write_manifest(gate=gate, iterations=[*entries.values()])
+                note=note, source_hashes={**earlier.source_hashes, **hashes}
+            ).having(winners=_filled(known), user_hashes=_filled(users))
+            self._write_manifest(self.manifest().updated(iterations=[*entries.values()]), gate=gate)
 
-    def add_files(self, name: str, files: Mapping[str, Mapping[str, str]]) -> None:
-        """Add to the user's files of a declared iteration, by operator and path."""
+    def confirm(
+        self, name: str, files: Mapping[str, Digests], found: Sequence[Result], checked: bool = True
+    ) -> None:
+        """Note that a run went through a declared iteration with these files, and `found` these results.
 
-        def extended(entry: Iteration) -> Iteration:
-            added = {operator: {**new, **entry.files.get(operator, {})} for operator, new in files.items()}
-            return entry.updated(files=_filled(entry.files | added) or None)
-
+        Unless they were `checked`, the results only say which behaviour each case has.
+        """
         with self._locked():
-            known = self.manifest().iterations
-            self._write_manifest(iterations=[extended(x) if x.name == name else x for x in known])
+            manifest = self.manifest()
+            entry = next(each for each in manifest.iterations if each.name == name)
+            entry = self._with_files(entry, files, complete=checked)
+            updated = staleness.with_behaviours(entry, found, checked)
+            if updated.behaviours != entry.behaviours:
+                self._amend(name, partial(staleness.with_own_behaviours, entry=entry, found=found))
+            entry = updated.having(unchecked=[x for x in entry.unchecked if not (checked and x in files)])
+            iterations = [entry if each.name == name else each for each in manifest.iterations]
+            self._write_manifest(manifest.updated(iterations=iterations))
+
+    def note_run(self, platform: Platform, unfinished: str) -> None:
+        """Say why a platform's run has not reached its end, or with no reason that it has."""
+        with self._locked():
+            manifest = self.manifest()
+            reasons = _filled(manifest.unfinished | {platform.label: unfinished})
+            if reasons != manifest.unfinished:
+                self._write_manifest(manifest.having(unfinished=reasons))
 
     def add_iteration(self, name: str) -> None:
         """Put an iteration last, unless it is there already."""
         format.file_name(name)
         with self._locked():
-            known = self.manifest().iterations
-            if all(each.name != name for each in known):
-                self._write_manifest(iterations=[*known, Iteration(name=name, note="", source_hashes={})])
+            manifest = self.manifest()
+            if all(each.name != name for each in manifest.iterations):
+                added = Iteration(name=name, note="", source_hashes={})
+                self._write_manifest(manifest.updated(iterations=[*manifest.iterations, added]))
 
     def put_last(self, name: str) -> None:
         if self.manifest_path.exists():
             with self._locked():
-                self._write_manifest(
-                    iterations=sorted(self.manifest().iterations, key=lambda x: x.name == name)
-                )
+                manifest = self.manifest()
+                in_order = sorted(manifest.iterations, key=lambda x: x.name == name)
+                self._write_manifest(manifest.updated(iterations=in_order))
 
     def write(
-        self, iteration: str, platform: Platform, results: Sequence[Result], sources: Mapping[str, str]
+        self,
+        iteration: str,
+        platform: Platform,
+        results: Sequence[Result],
+        sources: Mapping[str, str],
+        files: Mapping[str, Digests] | None = None,
+        quickly: bool = False,
     ) -> None:
-        """Add results to a record. Each replaces the one for its operator and case, unless it is missing."""
+        """Add results to a record. Each replaces the one for its operator and case, unless it is missing.
+
+        quickly: append them beside the record, which a later write takes them into.
+        """
         if not results:
             return
         new = Record(
@@ -113,36 +137,49 @@ class Store:
             platform=platform,
             sources=dict(sources),
             results=list(results),
-        )
+        ).having(files=files)
         path = self._path(iteration, new.platform)
         with self._locked():
-            old = read(path, Record) if path.exists() else new
-            known = {each.key: each for each in old.results if not each.is_missing}
-            added = [each for each in new.results if not (each.is_missing and each.key in known)]
-            merged = {each.key: each for each in [*old.results, *added]}.values()
-            used = {each.source_hash for each in merged}
-            texts = {key: text for key, text in (old.sources | new.sources).items() if key in used}
-            write_atomically(path, format.dumps(old.updated(sources=texts, results=[*merged]).as_data()))
+            if quickly and path.exists():
+                record_files.append(path, new)
+            else:
+                record_files.write(
+                    path, record_files.merged(read_record(path) if path.exists() else new, [new])
+                )
 
     def remove(self, iteration: str, platform: Platform, keys: Collection[tuple[str, str]]) -> None:
         """Take results out of a record, and delete the record if it has no others."""
         path = self._path(iteration, platform)
         with self._locked():
-            old = read(path, Record)
+            old = read_record(path)
             if kept := [each for each in old.results if each.key not in keys]:
-                write_atomically(path, format.dumps(old.updated(results=kept).as_data()))
+                record_files.write(path, old.updated(results=kept))
             else:
                 path.unlink()
 
     def results(self, iteration: str, platform: Platform) -> dict[tuple[str, str], Result]:
         path = self._path(iteration, platform)
-        return {each.key: each for each in read(path, Record).results} if path.exists() else {}
+        return {each.key: each for each in read_record(path).results} if path.exists() else {}
+
+    def records(self, iteration: str) -> Iterator[Record]:
+        """Yield an iteration's records. One that is damaged is left for the report to name."""
+        for path in sorted((self.folder / format.file_name(iteration)).glob("*.json")):
+            with suppress(BadInput):
+                yield read_record(path)
 
     def source_text(self, iteration: str, source_hash: str) -> str:
-        for path in (self.folder / format.file_name(iteration)).glob("*.json"):
-            with suppress(BadInput, KeyError):
-                return read(path, Record).sources[source_hash]
-        return ""
+        return next((x.sources[source_hash] for x in self.records(iteration) if source_hash in x.sources), "")
+
+    def _with_files(self, entry: Iteration, files: Mapping[str, Digests], complete: bool) -> Iteration:
+        updated = staleness.with_files(entry, files, complete)
+        if updated.files != entry.files:
+            self._amend(entry.name, partial(staleness.with_own_files, entry=entry))
+        return updated
+
+    def _amend(self, name: str, change: Callable[[Record], Record]) -> None:
+        for record in self.records(name):
+            if (changed := change(record)).results != record.results:
+                record_files.write(self._path(name, record.platform), changed)
 
     def _mend_manifest(self) -> None:
         try:
@@ -157,9 +194,8 @@ class Store:
                 ) from None
             write_atomically(self.manifest_path, format.dumps(mended.as_data()))
 
-    def _write_manifest(self, **fields: Any) -> None:
-        manifest = Manifest(**self.manifest().as_data() | fields)
-        write_atomically(self.manifest_path, format.dumps(manifest.as_data()))
+    def _write_manifest(self, manifest: Manifest, **fields: Any) -> None:
+        write_atomically(self.manifest_path, format.dumps(Manifest(**manifest.as_data() | fields).as_data()))
 
     def _path(self, iteration: str, platform: Platform) -> Path:
         return self.folder / format.file_name(iteration) / f"{platform.stem}.json"
@@ -196,17 +232,3 @@ def study_at(folder: str | Path) -> str | None:
 
 def _filled(mapping: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in mapping.items() if value}
-
-
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """A reader, or a crash, sees the old file or the new one and never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -23,8 +23,8 @@ class Timing(NamedTuple):
     line: int
 
 
-def read(path: str | Path) -> list[Timing]:
-    delimiter, rows = read_table(path, required=("op", "platform"), known=_COLUMNS, units=_NUMBERS)
+def read(path: str | Path, encoding: str | None = None) -> list[Timing]:
+    delimiter, rows = read_table(path, ("op", "platform"), _COLUMNS, _NUMBERS, encoding)
     if not rows:
         raise BadInput(f"{path} has a header and no rows")
     mark = _decimal_mark((row[column] for _, row in rows for column in _NUMBERS), delimiter)

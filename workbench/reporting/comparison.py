@@ -9,11 +9,12 @@ from typing import Any
 import pandas as pd
 
 from workbench.errors import BadInput
-from workbench.records import freshness
+from workbench.provenance import freshness
+from workbench.provenance.freshness import Freshness
+from workbench.provenance.revisions import Project
 from workbench.records.format import FAILED, FORWARD, MEASURED, MISSING, PASSED, PUBLISHED, WRONG
 from workbench.records.frame import read_noting_problems
-from workbench.records.revisions import Project
-from workbench.records.schema import Iteration
+from workbench.records.schema import Manifest
 from workbench.records.store import Store, studies_in
 from workbench.reporting import regression, tables, variations
 from workbench.reporting.regression import INTERPRETER, Finding
@@ -47,7 +48,8 @@ class Comparison:
 @dataclass
 class _Side:
     rows: pd.DataFrame
-    iterations: dict[str, list[Iteration]]
+    manifests: dict[str, Manifest]
+    freshness: dict[str, Freshness]
     unreadable: list[str]
 
     @property
@@ -64,7 +66,7 @@ def compare(
     project: Project | None = None,
 ) -> Comparison:
     """Compare each operator's last iteration. `project` has the code that the new logs should describe."""
-    before, after = _read(base, studies), _read(new, studies)
+    before, after = _read(base, studies), _read(new, studies, project)
     found = Comparison([f"Not read: {each}." for each in after.unreadable + before.unreadable])
     found.problems += _unrecorded(after)
     platforms = set(before.last.platform) & set(after.last.platform)
@@ -81,8 +83,7 @@ def compare(
     judged += _earlier(before, after)
     found.cases = [(finding, row) for finding, row in judged if finding.fails or not row.check_only]
     found.cases.sort(key=lambda each: (not each[0].fails, each[0].verdict in ("same", PASSED)))
-    if project:
-        _check_code(after, project, found)
+    _check_runs(after, found)
     _check_platforms(before.last, after.last, found)
     _check_passes(before.last, after.last, found)
     _check_variations(before.last, after.last, found)
@@ -91,8 +92,8 @@ def compare(
     return found
 
 
-def _read(logs: Path, studies: Sequence[str]) -> _Side:
-    frames, iterations, problems = [pd.DataFrame(columns=[*_KEYS, *_KEPT])], {}, []
+def _read(logs: Path, studies: Sequence[str], project: Project | None = None) -> _Side:
+    frames, manifests, fresh, problems = [pd.DataFrame(columns=[*_KEYS, *_KEPT])], {}, {}, []
     for study in studies_in(logs):
         if not studies or study in studies:
             try:
@@ -101,20 +102,24 @@ def _read(logs: Path, studies: Sequence[str]) -> _Side:
                 problems.append(str(error))
                 continue
             problems += unreadable
-            iterations[study] = Store(logs, study).manifest().iterations
+            manifests[study] = Store(logs, study).manifest()
+            if project:
+                fresh[study] = freshness.of_study(frame, manifests[study], project)
+                frame = fresh[study].frame
             ours = frame[frame.origin != PUBLISHED]
             last = ours.index.isin(tables.latest(ours).index)
             facts = {name: [each.get(name) for each in ours.environment] for name in ("torch", "commit")}
             frames.append(ours.assign(study=study, last=last, **facts)[[*_KEYS, *_KEPT]])
     rows = pd.concat([each for each in frames if len(each)] or frames, ignore_index=True)
     flags = dict.fromkeys(["last", "stale", "calls_torch"], bool)
-    return _Side(rows.astype(flags), iterations, problems)
+    return _Side(rows.astype(flags), manifests, fresh, problems)
 
 
 def _unrecorded(side: _Side) -> Iterator[str]:
     """Without this, an earlier iteration would be compared in place of the last."""
     reached = side.rows.groupby(["study", "base_operator"]).order.max().to_dict()
-    for study, iterations in side.iterations.items():
+    for study, manifest in side.manifests.items():
+        iterations = manifest.iterations
         last = {name: place for place, each in enumerate(iterations) for name in each.source_hashes}
         lacking = {name: place for name, place in last.items() if reached.get((study, name), -1) < place}
         for place in sorted(set(lacking.values())):
@@ -135,30 +140,16 @@ def _earlier(before: _Side, after: _Side) -> Iterator[tuple[Finding, Any]]:
         yield Finding(f"{row.iteration} is {'now ' * turned}{row.status}", fails, row.reason, caveat), row
 
 
-def _check_code(side: _Side, project: Project, found: Comparison) -> None:
-    """A record is labelled stale only by a run, so an edit since the last run is sought in the files."""
-    unchecked = []
-    for study, rows in side.last[side.last.origin == MEASURED].groupby("study"):
-        files = {
-            (x.name, operator): each for x in side.iterations[study] for operator, each in x.files.items()
-        }
-        keys = list(zip(rows.iteration, rows.base_operator, strict=True))
-        distinct = {tuple(files[key].items()) for key in files.keys() & keys}
-        answers = [freshness.of_files(project, dict(each)) for each in distinct]
-        if len(older := rows[[key not in files for key in keys]]):
-            sources, commits = set(older[~older.stale].source), set(older.commit.dropna())
-            answers.append(freshness.of_sources(project, study, sources, commits))
-        if edited := sorted({name for each in answers for name in each.edited}):
-            found.problems.append(
-                f"{study}: {_listed(edited)} changed since the logs were written; "
-                "run the study again (--device cpu is enough to mark what is stale)."
-            )
-        elif not all(each.checked for each in answers):
-            unchecked.append(study)
-    if unchecked:
+def _check_runs(side: _Side, found: Comparison) -> None:
+    """The logs must be of today's code, and of runs that reached their end."""
+    found.problems += [f"{study}: {each.problem}." for study, each in side.freshness.items() if each.edited]
+    if unchecked := [study for study, x in side.freshness.items() if not x.complete and not x.edited]:
         found.caveats.append(
             f"Whether the logs describe today's code could not be checked: {_listed(unchecked)}."
         )
+    for study, manifest in side.manifests.items():
+        for platform, reason in manifest.unfinished.items():
+            found.problems.append(f"{study}: a run on {platform} did not finish: {reason}.")
 
 
 def _check_platforms(before: pd.DataFrame, after: pd.DataFrame, found: Comparison) -> None:

@@ -25,13 +25,15 @@ def as_markdown(found: Comparison) -> str:
     word = "Failed" if not found.passed else "Passed, with caveats" if found.caveats else "Passed"
     failing = Counter(finding.verdict for finding, _ in found.cases if finding.fails)
     counts = ", ".join(f"{count} {verdict}" for verdict, count in failing.most_common())
-    sentences = [f"Failing cases: {counts}."] * bool(counts) + found.problems + found.caveats
-    if more := sentences[_MOST_SENTENCES:]:
-        sentences[_MOST_SENTENCES:] = [f"The JSON format has {len(more)} more."]
-    headline = f"**{word}.** Cases: {len(found.cases)}. Problems: {found.failures}."
-    parts = [" ".join([headline, *(markdown.text(each[:600]) for each in sentences)])]
+    problems = ([f"Failing cases: {counts}."] if counts else []) + found.problems
+    parts = [f"**{word}.** Cases: {len(found.cases)}. Problems: {found.failures}."]
+    for title, sentences in (("Problems", problems), ("Caveats", found.caveats)):
+        if more := sentences[_MOST_SENTENCES:]:
+            sentences = [*sentences[:_MOST_SENTENCES], f"The JSON format has {len(more)} more."]
+        if sentences:
+            parts += [f"{title}:", "\n".join(f"- {markdown.text(each[:600])}" for each in sentences)]
     table = markdown.table(_HEADER, (_cells(*each) for each in _details_once(found))).splitlines()
-    fitting = int(np.searchsorted(np.cumsum([len(each) + 1 for each in table]), _ROOM - len(parts[0])))
+    fitting = int(np.searchsorted(np.cumsum([len(each) + 1 for each in table]), _ROOM - sum(map(len, parts))))
     parts.append("\n".join(table[:fitting]))
     if fitting < len(table):
         parts.append(f"{len(table) - fitting} more cases do not fit in a comment. Problems are listed first.")

@@ -16,8 +16,11 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 from workbench.errors import BadInput
+from workbench.folders import write_atomically
+from workbench.provenance import freshness
+from workbench.provenance.revisions import Project, project_root
 from workbench.records.frame import read_noting_problems
-from workbench.records.store import Store, studies_in, study_at, write_atomically
+from workbench.records.store import Store, studies_in, study_at
 from workbench.reporting import heat_maps, markdown, overview, plots, roofline, sections, sizes, tables, tidy
 
 COMMENT_LIMIT = 65536  # GitHub allows a comment this many characters.
@@ -31,6 +34,7 @@ class _Study:
     frame: pd.DataFrame
     unreadable: list[str]
     named_logs: Path | None
+    edited: str
 
 
 def export(
@@ -71,7 +75,9 @@ def _load(logs: Path, study: str, name_logs: bool) -> _Study:
         raise BadInput(f"{logs} has no results for {study!r} (its studies: {names}); run it, or pass --logs")
     # The same logs give the same bytes wherever they lie.
     unreadable = [each.removeprefix(f"{logs}/") for each in unreadable]
-    return _Study(Store(logs, study), frame, unreadable, logs if name_logs else None)
+    store, project = Store(logs, study), Project(project_root(logs), logs.resolve())
+    fresh = freshness.of_study(frame, store.manifest(), project)
+    return _Study(store, fresh.frame, unreadable, logs if name_logs else None, fresh.problem)
 
 
 def _markdown(loaded: Sequence[_Study], full: Path, link_base: str) -> str:
@@ -117,7 +123,7 @@ def _renderer(
         frame = tables.named(each.frame, each.store.study)
         images = {title: place(f"{stem}-{name}.png", _png(plot)) for name, title, plot in _plots(frame)}
         parts = sections.of_study(frame, each.store.manifest(), each.unreadable, each.named_logs)
-        studies.append(parts | {"images": images})
+        studies.append(parts | {"images": images, "edited": each.edited})
     template = _templates().get_template("report.md.j2")
     return lambda shown, full: template.render(studies=studies, shown=shown, full=full)
 

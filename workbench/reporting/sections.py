@@ -41,7 +41,7 @@ def of_study(
     return {
         "name": manifest.study,
         "final": list(final.iteration.unique()),
-        "headline": correctness.headline(wanted, complete=not (unreadable or unrun)),
+        "headline": correctness.headline(wanted, complete=not (unreadable or unrun or manifest.unfinished)),
         "counts": ", ".join(f"{count} {status}" for status, count in correctness.counts(wanted).items()),
         "only_imported": len(wanted) if (wanted.origin == IMPORTED).all() else 0,
         "several_passes": passes.several(final),
@@ -50,7 +50,7 @@ def of_study(
         "unsound": list(earlier[earlier.status.isin([WRONG, FAILED])].iteration.unique()),
         "unrun": unrun,
         "unreadable": unreadable,
-        "unfinished": _unfinished(tables.current(frame)),
+        "unfinished": _unfinished(tables.current(frame), manifest),
         "calling_torch": list(fresh[fresh.calls_torch].operator.unique()),
         "looser": correctness.looser(final),
         "problems": _problems(fresh[~fresh.interrupted]),
@@ -89,7 +89,7 @@ def _sizes_that_ran(rows: pd.DataFrame) -> str:
     return "; ".join(_first_few([f"{correctness.case_name(row, several)} at {at}" for row, at in ran if at]))
 
 
-def _unfinished(rows: pd.DataFrame) -> list[str]:
+def _unfinished(rows: pd.DataFrame, manifest: Manifest) -> list[str]:
     """A run may have died in any iteration, and the counts cover only the last."""
     lines = []
     for (iteration, platform), own in rows[rows.interrupted].groupby(["iteration", "platform"], sort=False):
@@ -97,6 +97,9 @@ def _unfinished(rows: pd.DataFrame) -> list[str]:
         causes = [f"{each.operator}, {each.case} failed: {each.reason}" for each in died.itertuples()]
         causes = causes[:_MOST_PROBLEMS] + [f"{missing} missing"] * bool(missing)
         lines.append(f"{iteration} on {platform}: {'; '.join(causes)}")
+    for platform, reason in manifest.unfinished.items():
+        if not any(reason in line for line in lines):
+            lines.append(f"on {platform}: {reason}")
     return lines
 
 

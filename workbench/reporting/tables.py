@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.records.format import FAILED, FORWARD, MEASURED, NOT_RUN, PASSED, PUBLISHED, WRONG
-from workbench.records.frame import best_rival, figures, rival_figures
+from workbench.records.frame import best_rival, figures, latest, rival_figures
 from workbench.records.schema import Result
 from workbench.reporting.display import Results
 from workbench.reporting.variations import worded
@@ -39,12 +39,6 @@ def named(frame: pd.DataFrame, study: str) -> pd.DataFrame:
 def current(frame: pd.DataFrame) -> pd.DataFrame:
     """Select our results for today's source, which are neither stale nor published."""
     return frame[(frame.origin != PUBLISHED) & ~frame.stale]
-
-
-def latest(frame: pd.DataFrame) -> pd.DataFrame:
-    """Select each operator's last iteration that has results that are not published ones."""
-    ours = frame[frame.origin != PUBLISHED]
-    return ours[ours.order == ours.groupby("base_operator").order.transform("max")]
 
 
 def missing(frame: pd.DataFrame) -> pd.DataFrame:

@@ -21,7 +21,9 @@ def as_csv(frames: Mapping[str, pd.DataFrame]) -> str:
         for name in _FACTS
     }
     added, reasons = _added(frame), passes.reasons_once(frame, "study")
-    frame = frame.drop(columns=[*DETAILS, *_ADDED, "rivals", "contract", "interrupted", "source"])
+    frame = frame.drop(
+        columns=[*DETAILS, *_ADDED, "rivals", "contract", "interrupted", "source", "files", "edited"]
+    )
     frame = frame.assign(reason=reasons, **facts).join(added)
     for column in frame.select_dtypes(exclude=["number", "bool"]):
         # A spreadsheet would run such a cell as a formula. The apostrophe is its own mark for text.

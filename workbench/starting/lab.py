@@ -10,9 +10,8 @@ from pathlib import Path
 
 from workbench import examples
 from workbench.errors import BadInput
-from workbench.folders import cache_folder
+from workbench.folders import cache_folder, write_atomically
 from workbench.records.format import file_name
-from workbench.records.store import write_atomically
 
 _CONFIG_FILES = ("jupyter_config", "jupyter_server_config", "jupyter_lab_config", "jupyter_notebook_config")
 # With one of these options, JupyterLab has the answer itself or starts no server.

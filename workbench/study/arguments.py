@@ -7,11 +7,11 @@ from difflib import get_close_matches
 
 import torch
 
-from workbench.backend.refresh import require_launcher
 from workbench.cases.call import Function
 from workbench.cases.case import Case
 from workbench.checking.operator import Operator, as_operator
 from workbench.errors import BadInput
+from workbench.provenance.refresh import require_launcher
 from workbench.records.csv_rows import loosely
 from workbench.reporting.markdown import counted
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
-from workbench.backend.source import source_of
 from workbench.checking.checker import Candidate
 from workbench.checking.operator import AS_REFERENCE
 from workbench.kernels.elementwise.promotion import dtype_name
+from workbench.provenance.source import source_of
 
 
 def contract_of(candidate: Candidate) -> dict[str, Any]:

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import workbench
-from workbench.backend import environment, user_files
+from workbench.backend import environment
 from workbench.backend.device import platform_of
 from workbench.cases.case import Case
 from workbench.checking.checker import Candidate, Checker, HardInputs
 from workbench.checking.verdict import Verdict, figures_of
 from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.profiling.timing import Measurement, Timer
+from workbench.provenance import user_files
 from workbench.records import journal
 from workbench.records.format import BACKWARD, FORWARD, MEASURED, NOT_RUN, PASSED, PASSES
 from workbench.records.schema import CaseData, Clocks, Environment, Result, Rival, contender
@@ -147,6 +148,7 @@ def same_run(logged: Result, result: Result) -> bool:
     """Say whether a logged pass ran the same kernels on the same work, so that its evidence still holds."""
     return (
         logged.status == PASSED
+        and (logged.behaviour == result.behaviour or None in (logged.behaviour, result.behaviour))
         and all(getattr(logged, name) == getattr(result, name) for name in _SAME_WORK)
         and all(
             getattr(logged.environment, name) == getattr(result.environment, name)

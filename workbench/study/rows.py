@@ -15,6 +15,7 @@ from workbench.errors import BadInput
 from workbench.records.format import NOT_RUN, PASSED
 from workbench.records.schema import Result, contender
 from workbench.study import results
+from workbench.study.behaviours import behaviour_of
 from workbench.study.logbook import Entry
 from workbench.study.timed import Bench
 
@@ -24,7 +25,11 @@ def judged(
 ) -> list[Result]:
     """Return a Result for each of the row's passes, with the verdict of one check."""
     if checker.sweeps_all(candidate, row):
-        pending = [pending[0].updated(ran=checker.fingerprint(candidate, row))]
+        pending = [
+            pending[0].updated(
+                ran=checker.fingerprint(candidate, row), behaviour=behaviour_of(checker, candidate, row)
+            )
+        ]
         logged = _same_run(entry, pending[0])
         if logged and replace(checker, exhaustive=False).check(candidate, row):
             return [entry.reuse(logged.updated(contract=pending[0].contract))]

@@ -10,27 +10,28 @@ import pandas as pd
 import torch
 
 from workbench.backend.device import platform_of, resolve
-from workbench.backend.refresh import current_code
-from workbench.backend.source import source_of
 from workbench.cases.call import Call, Function
 from workbench.cases.case import Case
 from workbench.checking import variations
 from workbench.checking.checker import Candidate, Checker
-from workbench.checking.failure import require_working
+from workbench.checking.failure import is_working, require_working
 from workbench.checking.operator import Arguments, Operator, Ulps, check_ulps
 from workbench.errors import BadInput
 from workbench.profiling import ncu
 from workbench.profiling.clock import Clock
 from workbench.profiling.timing import Timer
 from workbench.progress import progress
+from workbench.provenance.refresh import current_code
+from workbench.provenance.source import source_of
 from workbench.records import importing, journal
 from workbench.records.format import FAILED, PASSED, WRONG
 from workbench.records.frame import read_logs
-from workbench.records.schema import Reproduction, Result, Tuning
+from workbench.records.schema import Reproduction, Result, Settings, Tuning
 from workbench.records.store import Store
 from workbench.reporting import heat_maps, overview, plots, profiles, roofline, sizes, tables, tuning
 from workbench.study import arguments, evidence, results, rows
 from workbench.study.arguments import Functions
+from workbench.study.behaviours import behaviour_of
 from workbench.study.logbook import Entry, Logbook
 from workbench.study.timed import Bench
 from workbench.tuning.space import Space, with_settings
@@ -95,7 +96,7 @@ class Study:
             if self.device.type == "cuda"
             else None
         )
-        self._log = Logbook(self._store, self.device, [only] if isinstance(only, str) else list(only), gate)
+        self._log = Logbook(self._store, self._checker, [only] if isinstance(only, str) else list(only), gate)
 
     def iterate(
         self,
@@ -129,9 +130,10 @@ class Study:
             entry.add(*evidence.with_assembly(self._checker, candidates, entry.results))
         return tables.just_run(entry.finished(), several_operators=len(self.operators) > 1)
 
-    def _run(self, candidate: Candidate, entry: Entry) -> None:
-        """Judge every row, and then time the cases if nothing was wrong."""
-        name, checker = candidate.operator.name, self._checker
+    def _run(self, declared: Candidate, entry: Entry, settings: Settings | None = None) -> None:
+        """Judge every row, and then time the cases if nothing was wrong. `settings` are a tuning's."""
+        name, checker = declared.operator.name, self._checker
+        candidate = replace(declared, function=with_settings(declared.function, settings or {}))
         rivals = {
             key: Candidate(self.operators[name], each[name], source_of(each[name]), candidate.cases)
             for key, each in self._rivals.items()
@@ -143,6 +145,9 @@ class Study:
         for row, passes in progress(pending, f"checking {name}"):
             entry.start(passes[0], "checking")
             passes = rows.judged(checker, candidate, row, passes, entry)
+            if entry.write and is_working(self.device):
+                behaviour = behaviour_of(checker, declared, row)
+                passes = [each.updated(behaviour=behaviour) for each in passes]
             if timed := isinstance(row, Case) and passes[0].status == PASSED:
                 to_time.append(
                     (row, passes := rows.with_rivals(checker, rivals, row, passes, bool(self._bench)))
@@ -234,7 +239,7 @@ class Study:
             entry.start(pending[-1], "tuning")
             found = search.search(candidate)
         try:
-            self._run(replace(candidate, function=with_settings(candidate.function, found.settings)), entry)
+            self._run(candidate, entry, found.settings)
         finally:
             for result in [entry.results[each.key] for each in pending if each.key in entry.results]:
                 first = result.key == (candidate.operator.name, candidate.cases[0].name)
@@ -305,13 +310,15 @@ class Study:
         """Plot the last iteration's ratio against the size of its cases."""
         return sizes.by_size(tables.latest(tables.named(self.results(), self.name)))
 
-    def add_published(self, path: str | Path, *, credit: str, iterations: Mapping[str, str]) -> None:
+    def add_published(
+        self, path: str | Path, *, credit: str, iterations: Mapping[str, str], encoding: str | None = None
+    ) -> None:
         """Log others' ratios, from a CSV file, beside ours. They are labelled and never averaged in.
 
         The columns are those of `workbench import`. `iterations` maps the file's
         names for the iterations to this study's, and `credit` says whose kernels they are.
         """
-        importing.add_selected(self._store, path, credit, iterations, set(self.operators))
+        importing.add_selected(self._store, path, credit, iterations, set(self.operators), encoding)
 
     def results(self) -> pd.DataFrame:
         """Return this study's logs from every platform, with one row for each case and iteration."""

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from workbench.backend.source import Source
 from workbench.checking.checker import Candidate
+from workbench.provenance.source import Source
 from workbench.records.store import Store
 
 

@@ -8,10 +8,10 @@ import torch
 from filelock import FileLock
 
 from workbench.backend.device import platform_of
-from workbench.backend.source import Source
+from workbench.folders import write_atomically
 from workbench.kernels.elementwise import Elementwise, winners
+from workbench.provenance.source import Source
 from workbench.records.format import Platform
-from workbench.records.store import write_atomically
 
 
 def add(entry: winners.Entry, path: Path) -> None:

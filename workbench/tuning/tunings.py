@@ -8,12 +8,12 @@ import torch
 import triton
 
 from workbench.backend.device import platform_of
-from workbench.backend.source import source_of
 from workbench.cases.case import Case
 from workbench.checking.checker import Candidate, Checker
 from workbench.kernels.elementwise import Elementwise, winners
 from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.profiling.timing import Timer
+from workbench.provenance.source import source_of
 from workbench.records.schema import Tuning
 from workbench.tuning import stored_winners
 from workbench.tuning.space import Space, axes_of, kernel_behind, with_settings

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 import workbench as wb
 from tests.support import assert_same
 from workbench import ops
-from workbench.backend.patching import watching_engine
+from workbench.backend.launches import watching_engine
 from workbench.checking.ulp import distance
 from workbench.kernels.division import div_backward
 

@@ -8,8 +8,9 @@ from typing import Any, cast
 
 import torch
 
-from workbench.backend.source import Configured, source_of
+from workbench.backend.program import Configured
 from workbench.kernels.elementwise.settings import Launch, LaunchTable
+from workbench.provenance.source import source_of
 
 Table = torch.Tensor | Callable[[torch.dtype], torch.Tensor]
 Constant = bool | int | float | str | None

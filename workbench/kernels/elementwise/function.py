@@ -17,9 +17,8 @@ from torch.nn import Parameter
 
 from workbench.backend import gpu, interpreter
 from workbench.backend.device import Chip, chip_named, platform_of, warp_size
-from workbench.backend.patching import ENGINE_WATCHERS
-from workbench.backend.program import Compiled
-from workbench.backend.source import Configured
+from workbench.backend.launches import ENGINE_WATCHERS
+from workbench.backend.program import Compiled, Configured
 from workbench.backend.torch_compat import is_differentiating, is_watched
 from workbench.kernels.elementwise import derivatives, promotion, registration, repeats, targets
 from workbench.kernels.elementwise.definition import Constant, Definition, Table, output_dtypes

@@ -17,37 +17,17 @@ from typing import Any
 import torch
 import triton.language as tl
 
-from workbench.backend.installed import is_installed
+from workbench.backend.program import Configured
 from workbench.backend.torch_compat import compile_options
+from workbench.provenance.installed import is_installed
 
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
 _QUOTES, _HIDDEN_QUOTES = "'\"", "\N{PRIME}\N{DOUBLE PRIME}"
 # These are recorded by version, and not by source.
 _LIBRARIES = (
     *("torch", "triton", "numpy", "ninetoothed", "workbench.backend", "workbench.kernels.elementwise"),
-    *("workbench.kernels.rows.launching", "workbench.kernels.rows.registration"),
+    *("workbench.kernels.rows.launching", "workbench.kernels.rows.registration", "workbench.provenance"),
 )
-
-
-class Configured:
-    """Triton math, with everything else that decides what it computes and how fast."""
-
-    math: Any
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        raise NotImplementedError
-
-    @property
-    def is_built_in(self) -> bool:
-        function = self.math.fn
-        module = (
-            sys.modules.get(function.__module__) if function.__module__.startswith("workbench.") else None
-        )
-        return getattr(module, function.__name__, None) is self
-
-    def forget_plans(self) -> None:
-        """Drop whatever was compiled or worked out from the source."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +49,11 @@ def source_of(function: Any) -> Source:
     ours = [str(each.__module__).startswith("workbench.") for each in source.functions]
     mixed = any(ours) and not all(ours)
     return replace(source, users=_collected(function, (*_LIBRARIES, "workbench"))) if mixed else source
+
+
+def users_hash(value: Any) -> str:
+    """Hash a value with the user's code in it. The workbench's own code counts by name alone."""
+    return _collected(value, (*_LIBRARIES, "workbench")).hash
 
 
 def _collected(function: Any, libraries: tuple[str, ...]) -> Source:

@@ -10,12 +10,13 @@ from typing import Any
 from triton.compiler import CompilationError
 from triton.runtime import KernelInterface
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.jit import JITCallable, JITFunction
+from triton.runtime.jit import JITCallable
 
-from workbench.backend.patching import patched, watching_engine
-from workbench.backend.source import Source, source_of
+from workbench.backend.launches import Launch, observing, watching_engine
+from workbench.backend.patching import patched
 from workbench.backend.torch_compat import compiling_every_shape
 from workbench.errors import BadInput
+from workbench.provenance.source import Source, source_of
 
 _REFRESHED: dict[int, Any] = {}
 
@@ -38,23 +39,21 @@ def refreshing() -> Iterator[None]:
             _REFRESHED[id(kernel)] = kernel
             forget_old_code(source_of(kernel))
 
-    def before(launch: Callable[..., Any]) -> Callable[..., Any]:
-        def run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-            refresh(kernel)
-            return launch(kernel, *args, **kwargs)
+    def launched(launch: Launch, proceed: Callable[[], Any]) -> Any:
+        refresh(launch.kernel)
+        return proceed()
 
-        return run
+    def tuned(autotuner: Any, *args: Any, **kwargs: Any) -> Any:
+        refresh(autotuner)
+        return tune(autotuner, *args, **kwargs)
 
     def watch(function: Any, inputs: Any, constants: Any, run: Callable[[], Any]) -> Any:
         if not _is_installed(function.math.fn):
             refresh(function)
         return run()
 
-    with (
-        patched(JITFunction, "run", before(JITFunction.run)),
-        patched(Autotuner, "run", before(Autotuner.run)),
-        watching_engine(watch),
-    ):
+    tune = Autotuner.run
+    with observing(launched), patched(Autotuner, "run", tuned), watching_engine(watch):
         yield
 
 

@@ -8,6 +8,9 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+UNKNOWN_NOTEBOOK = "<notebook>"
+"""This stands for the path of a notebook whose editor does not tell it."""
+
 _UNREADABLE = (SyntaxError, ValueError, RecursionError)
 _MAGIC = re.compile(r"^([ \t]*)([%!].*)$", re.MULTILINE)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)

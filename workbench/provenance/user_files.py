@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from workbench import examples
-from workbench.backend.installed import is_installed
-from workbench.backend.source import Source
-from workbench.records import code_files, journal, revisions
+from workbench.provenance import code_files, live_notebook, revisions
+from workbench.provenance.installed import is_installed
+from workbench.provenance.source import Source
+from workbench.records import journal
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
-_UNKNOWN_NOTEBOOK = "<notebook>"
 _loaded: dict[Path, tuple[Any, str]] = {}
 
 
@@ -29,7 +29,7 @@ def digests(sources: dict[str, Source], logs: Path) -> dict[str, dict[str, str]]
     for operator, files in every.items():
         found[operator] = {os.path.relpath(x, root): files[x] for x in sorted(files) if x not in ignored}
         if _in_ipython() and not _entry_point():
-            found[operator][_UNKNOWN_NOTEBOOK] = ""
+            found[operator][code_files.UNKNOWN_NOTEBOOK] = code_files.digest("", live_notebook.history())
     return found
 
 
@@ -37,7 +37,7 @@ def provenance(source: Source, logs: Path) -> dict[str, Any]:
     """Name the commit of the kernel's repository, or else of the notebook's, script's or workbench's."""
     root = revisions.project_root(logs)
     own = _holding(source, root)
-    otherwise = Path.cwd() / _UNKNOWN_NOTEBOOK if _in_ipython() else Path(__file__)
+    otherwise = Path.cwd() / code_files.UNKNOWN_NOTEBOOK if _in_ipython() else Path(__file__)
     home = next(iter(own), None) or _entry_point() or otherwise
     files = own | _loaded_files(root)
     commit, changed = revisions.provenance(None if _is_installed(str(home)) else home.parent, files, logs)
@@ -47,7 +47,7 @@ def provenance(source: Source, logs: Path) -> dict[str, Any]:
 
 
 def _in_ipython() -> bool:
-    return "get_ipython" in vars(sys.modules["__main__"])
+    return live_notebook.shell() is not None
 
 
 def _entry_point() -> Path | None:
@@ -68,8 +68,7 @@ def _loaded_files(root: Path) -> dict[Path, str]:
     built_in = entry and entry.parent == examples.NOTEBOOKS.resolve() and not entry.is_relative_to(root)
     if entry and not built_in and _is_users(str(entry), root):
         folders.append(entry.parent)
-        live = entry.suffix == ".ipynb"
-        files[entry] = os.environ.get(journal.NOTEBOOK_DIGEST) or (_digest if live else _as_loaded)(entry)
+        files[entry] = os.environ.get(journal.NOTEBOOK_DIGEST) or _as_run(entry)
     for module in list(sys.modules.values()):
         # Plain attribute access would wake lazy modules.
         with suppress(AttributeError, TypeError):
@@ -103,6 +102,12 @@ def _is_users(file: Any, root: Path) -> bool:
     hidden = any(part.startswith(".") and part != ".." for part in os.path.relpath(path, root).split(os.sep))
     shipped = path.is_relative_to(_PACKAGE) and root != _PACKAGE.parent
     return not hidden and not shipped and path.is_file()
+
+
+def _as_run(entry: Path) -> str:
+    if entry.suffix == ".ipynb":
+        return code_files.digest(entry.name, live_notebook.as_run(entry))
+    return _as_loaded(entry)
 
 
 def _as_loaded(path: Path, spec: Any = None) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from workbench.errors import BadInput
+from workbench.records import record_files
 
 COMMIT = "WORKBENCH_COMMIT"
 UNCOMMITTED = "WORKBENCH_UNCOMMITTED"  # It is "1" or "0" if the sender of a copy knows.
@@ -62,7 +63,7 @@ def logs_at(place: str, logs: Path) -> Iterator[tuple[Path, Project]]:
             parts = Path(member.name).parts
             if (
                 member.isfile()
-                and member.name.endswith(".json")
+                and member.name.endswith(record_files.SUFFIXES)
                 and ".." not in parts
                 and (file := tar.extractfile(member))
             ):

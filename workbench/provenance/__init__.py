@@ -1,0 +1,1 @@
+"""Which code a result was checked with, and whether that code has been edited since."""
