@@ -1,6 +1,8 @@
 """Executing a notebook through papermill."""
 
+import errno
 import logging
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +16,7 @@ from nbclient.exceptions import DeadKernelError
 
 from workbench.batch import executed, notebooks
 from workbench.batch.job import Child, Ending, Job, Setting
-from workbench.errors import BadInput
+from workbench.errors import BadInput, is_disk_full
 from workbench.folders import write_atomically
 from workbench.processes import ending
 
@@ -45,13 +47,15 @@ def execute(text: str, job: Job, setting: Setting, child: Child) -> Ending:
             raise_on_iopub_timeout=False,
         )
     except papermill.PapermillExecutionError as error:
-        bad_input = error.ename == BadInput.__name__
+        bad_input = error.ename == BadInput.__name__ or os.strerror(errno.ENOSPC) in error.evalue
         failure = (
             error.evalue if bad_input else f"cell {error.exec_count} failed: {error.ename}: {error.evalue}"
         )
     except (DeadKernelError, RuntimeError):  # A kernel that dies while it starts gives a plain RuntimeError.
         death = f"the Python kernel died{ending(child.process and child.process.poll())}"
     except Exception as error:
+        if is_disk_full(error):
+            raise OSError(f"{error}: {output}") from None
         death = f"papermill raised {type(error).__name__}: {error}"
     content = output.read_bytes() if output.exists() else b""
     begun = executed.cells_begun(executed.read(content)) if content else []

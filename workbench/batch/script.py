@@ -28,6 +28,8 @@ def execute(job: Job, setting: Setting, child: Child) -> Ending:
         child.find = lambda: process
     events = journal.read(Path(setting.variables[journal.VARIABLE]))
     last = next((each["ending"] for each in events if "ending" in each), None)
+    if last is None and process.returncode == os.EX_IOERR:
+        return Ending(f"no space is left for the run's journal in {setting.scratch}", bad_input=True)
     if last is None or process.returncode != bool(last["error"]):
         return Ending(death=f"the script died{ending(process.returncode)}")
     if not last["error"] and not any("declared" in each for each in events):

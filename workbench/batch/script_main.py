@@ -40,6 +40,6 @@ if __name__ == "__main__":
     if os.getpid() == process:  # A child that the script forked ends here too.
         try:
             journal.note(ending={"error": error, "bad_input": bad_input})
-        except OSError as full:  # The journal's disk is full too.
-            sys.exit(f"Error: {full}")
+        except OSError:
+            sys.exit(os.EX_IOERR)
     sys.exit(bool(error))

@@ -15,24 +15,31 @@ import torch
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from workbench.backend.ahead_of_time import EngineCall, without_launching
+from workbench.backend.interpreter import interpreting
 from workbench.backend.launches import Launch
 from workbench.backend.operators import Intercepting
 from workbench.backend.torch_compat import enter_operator, is_written_in_python, pytree, uncompiled
 from workbench.provenance.source import source_of
 
-_KNOWN = {"torch", "triton", "numpy", "workbench", *sys.stdlib_module_names}
+_KNOWN = {"torch", "triton", "numpy", "ninetoothed", "workbench", *sys.stdlib_module_names}
 
 
 Recording = Callable[[], AbstractContextManager[None]]
 
 
-def digest(run: Callable[[Recording], None]) -> str:
+def digest(run: Callable[[Recording], None], is_triton: bool) -> str:
     """`run` makes its own tensors, on the meta device or the CPU, and is called twice.
 
     Only what it does inside `with recording():` counts, so that the workbench's own copying never does.
+    Unless the code `is_triton`, a tensor's address is taken to be meant for an extension.
     """
     recorder = _Recorder()
-    with uncompiled(), without_launching(recorder.launch, recorder.engine_call), _without_native_code():
+    with (
+        uncompiled(),
+        interpreting(),  # It answers a launcher's questions about the device.
+        without_launching(recorder.launch, recorder.engine_call),
+        _without_native_code(is_triton),
+    ):
         run(recorder.recording)
         # The engine's calls look like any torch operator to a dispatch mode, so they needed a run without.
         recorder.made = set()
@@ -42,7 +49,7 @@ def digest(run: Callable[[Recording], None]) -> str:
 
 
 @contextmanager
-def _without_native_code() -> Iterator[None]:
+def _without_native_code(is_triton: bool) -> Iterator[None]:
     """Stop before an extension gets a tensor or its address. It would crash on memory that is not there."""
 
     def watch(frame: FrameType, event: str, function: Any) -> None:
@@ -51,7 +58,7 @@ def _without_native_code() -> Iterator[None]:
             and (module := frame.f_globals.get("__name__", "")).partition(".")[0] not in _KNOWN
         ):
             home = (function.__module__ or "builtins").partition(".")[0]
-            if home not in _KNOWN or function.__name__ == "data_ptr":
+            if home not in _KNOWN or (function.__name__ == "data_ptr" and not is_triton):
                 raise NotImplementedError(f"{module} calls {function.__name__}, which cannot be followed")
 
     earlier = sys.getprofile()

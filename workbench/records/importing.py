@@ -93,11 +93,12 @@ def _records(
         raise BadInput(f"the platforms {clash!r} and {stems[slug(clash)]!r} would share a file; rename one")
     records: defaultdict[tuple[str, Platform], list[Result]] = defaultdict(list)
     for each in timings:
+        fields = each.figures if credit is None else each.figures | {"credit": credit}
         result = Result(
-            case=CaseData(**each.case), status=PASSED, operator=each.operator, origin=origin, **each.figures
+            case=CaseData(**each.case), status=PASSED, operator=each.operator, origin=origin, **fields
         )
         platform = Platform(devices[loosely(each.platform)], origin)
-        records[each.iteration, platform].append(result.updated(credit=credit))
+        records[each.iteration, platform].append(result)
     for place in records:  # A damaged record stops the import before anything is written.
         store.results(*place)
     return records

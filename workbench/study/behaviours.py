@@ -37,7 +37,8 @@ def behaviour_of(checker: Checker, candidate: Candidate, row: Case | HardInputs)
             there = replace(checker, device=device)
             if device == _CPU:
                 [case] = there.cases(replace(candidate, cases=[case], known={}))
-            return users_hash((behaviour.digest(partial(_run, there, candidate, case)), setup))
+            ran = behaviour.digest(partial(_run, there, candidate, case), bool(candidate.source.kernels))
+            return users_hash((ran, setup))
     return None
 
 
