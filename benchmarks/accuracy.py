@@ -7,7 +7,7 @@ import torch
 
 import workbench as wb
 from workbench import catalog
-from workbench.checking.sweep import default_dtypes
+from workbench.checking.variations.sweep import default_dtypes
 from workbench.errors import BadInput
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)

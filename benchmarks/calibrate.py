@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 import workbench as wb
-from workbench.cases.call import Call
+from workbench.calls.call import Call
 from workbench.profiling.clock import Clock
 from workbench.profiling.events import Step
 from workbench.profiling.floor import traffic_of

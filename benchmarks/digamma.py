@@ -5,7 +5,7 @@ import torch
 from workbench import catalog, ops
 from workbench.catalog.digamma import term_spacing
 from workbench.catalog.functions import hard_for_digamma
-from workbench.checking import oracles
+from workbench.checking.reference import oracles
 
 COUNT = 1 << 17
 RANGES = [(0, 1.4), (1.4, 1.5), (1.5, 100), (-1, 0), (-10, -1), (-1000, -10)]

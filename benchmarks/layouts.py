@@ -16,7 +16,7 @@ import torch
 
 import workbench as wb
 from workbench import catalog, ops
-from workbench.cases.case import LAYOUTS
+from workbench.calls.case import LAYOUTS
 from workbench.profiling.clock import Clock
 from workbench.profiling.events import Step
 from workbench.profiling.floor import traffic_of

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from workbench import mpfr_oracle
-from workbench.checking.oracles import from_oracle
+from workbench.checking.reference.oracles import from_oracle
 from workbench.kernels.digamma import TABLES_FILE
 
 

@@ -10,11 +10,11 @@ from statistics import median
 import workbench as wb
 from workbench import catalog
 from workbench.backend.device import resolve
-from workbench.cases.call import Call
+from workbench.calls.call import Call
 from workbench.checking.checker import Candidate, Checker
-from workbench.checking.exact import as_outputs
-from workbench.checking.sweep import default_dtypes
-from workbench.checking.variations import limits
+from workbench.checking.judging.exact import as_outputs
+from workbench.checking.variations.plan import limits
+from workbench.checking.variations.sweep import default_dtypes
 from workbench.kernels.elementwise import winners
 from workbench.profiling import floor
 from workbench.profiling.sampling import Sampler

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from workbench.cases.values import draw
+from workbench.calls.values import draw
 
 ROOT = Path(__file__).parents[1]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]

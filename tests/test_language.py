@@ -11,7 +11,7 @@ from tests.support import FLOATS, INTEGERS, assert_same, python
 from workbench import catalog, language, ops
 from workbench.backend.interpreter import running_on
 from workbench.backend.program import target_named
-from workbench.checking.exact import as_outputs
+from workbench.checking.judging.exact import as_outputs
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,7 @@ import torch
 import workbench as wb
 from benchmarks.faults.table import FAULTS
 from benchmarks.faults.twins import in_dtype, twins
-from workbench.cases.case import reduced
+from workbench.calls.case import reduced
 
 
 class Child:

@@ -5,8 +5,8 @@ import torch
 
 import workbench as wb
 from tests.support import assert_same, random_bits
-from workbench.backend.fused import multiply_add
-from workbench.checking.inputs import crossed, special_values
+from workbench.backend.interpreter.fused import multiply_add
+from workbench.checking.variations.inputs import crossed, special_values
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])

@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from workbench.cases.call import Call
-from workbench.checking.outcome import run
+from workbench.calls.call import Call
+from workbench.checking.running.outcome import run
 
 
 def fault(kernel, grid, *arguments):

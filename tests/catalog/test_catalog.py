@@ -10,7 +10,8 @@ import workbench as wb
 from tests.support import FLOATS, assert_same, random_bits, rounded
 from workbench import catalog
 from workbench.catalog import division, integers
-from workbench.checking import oracles, ulp
+from workbench.checking.judging import ulp
+from workbench.checking.reference import oracles
 
 
 @pytest.mark.parametrize(

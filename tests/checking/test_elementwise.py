@@ -13,8 +13,8 @@ from click.testing import CliRunner
 
 import workbench as wb
 from workbench import catalog, ops
-from workbench.checking import sweep
-from workbench.checking.ulp import round_once
+from workbench.checking.judging.ulp import round_once
+from workbench.checking.variations import sweep
 from workbench.cli import main
 
 pytestmark = pytest.mark.slow

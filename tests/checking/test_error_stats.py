@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import workbench as wb
-from workbench.cases.call import Call
-from workbench.checking.error_stats import ErrorStats, error_stats
-from workbench.checking.expected import Expected, Output
-from workbench.checking.outcome import Outcome
-from workbench.checking.tolerance import Tolerance
+from workbench.calls.call import Call
+from workbench.checking.judging.error_stats import ErrorStats, error_stats
+from workbench.checking.judging.tolerance import Tolerance
+from workbench.checking.reference.expected import Expected, Output
+from workbench.checking.running.outcome import Outcome
 
 
 def stats_of(inputs, wanted, got, ulps):

@@ -2,7 +2,7 @@ import math
 
 import torch
 
-from workbench.checking import exact
+from workbench.checking.judging import exact
 
 
 def test_zeros_differ_by_sign_and_nans_only_on_request():

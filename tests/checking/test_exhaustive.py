@@ -7,10 +7,10 @@ import torch
 
 import workbench as wb
 from workbench import catalog, ops
-from workbench.cases.call import Call
-from workbench.checking import exhaustive
-from workbench.checking.exact import bits
-from workbench.checking.reference import expect
+from workbench.calls.call import Call
+from workbench.checking.judging.exact import bits
+from workbench.checking.reference.asking import expect
+from workbench.checking.variations import exhaustive
 
 CPU = torch.device("cpu")
 

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import rounded
-from workbench.checking import inputs, ulp
-from workbench.checking.exact import bits
+from workbench.checking.judging import ulp
+from workbench.checking.judging.exact import bits
+from workbench.checking.variations import inputs
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 import workbench as wb
-from workbench.cases import changes, sizes
-from workbench.checking import variations
-from workbench.checking.legality import Legality
+from workbench.calls import sizes
+from workbench.checking.variations import edits as changes
+from workbench.checking.variations import plan as variations
+from workbench.checking.variations.legality import Legality
 
 
 def row_sums(x):

@@ -11,8 +11,9 @@ from tests.support import FLOATS, assert_same, random_bits
 from workbench import catalog, ops
 from workbench.catalog.digamma import term_spacing
 from workbench.catalog.functions import digamma_roots
-from workbench.checking import oracles, ulp
-from workbench.checking.exact import bits
+from workbench.checking.judging import ulp
+from workbench.checking.judging.exact import bits
+from workbench.checking.reference import oracles
 from workbench.kernels import digamma
 
 OPERATOR = catalog.OPERATORS["digamma"]

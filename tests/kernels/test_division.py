@@ -8,8 +8,8 @@ from tests.support import FLOATS, INTEGERS, assert_same, random_bits
 from workbench import aten, catalog, ops
 from workbench.backend.device import platform_of
 from workbench.catalog import division
-from workbench.checking import ulp
-from workbench.checking.inputs import crossed, special_values
+from workbench.checking.judging import ulp
+from workbench.checking.variations.inputs import crossed, special_values
 
 UNSIGNED = [torch.uint16, torch.uint32, torch.uint64]
 FORMS = {

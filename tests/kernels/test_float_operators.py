@@ -5,8 +5,9 @@ import torch
 
 from tests.support import FLOATS, ROOT, assert_same, random_bits
 from workbench import catalog, ops
-from workbench.checking import oracles, ulp
-from workbench.checking.exact import as_outputs, bits, differing
+from workbench.checking.judging import ulp
+from workbench.checking.judging.exact import as_outputs, bits, differing
+from workbench.checking.reference import oracles
 
 NAMES = ["rad2deg", "copysign", "nextafter"]
 with (ROOT / "tests/data/reported_faults.csv").open() as file:

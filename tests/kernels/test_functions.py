@@ -10,8 +10,9 @@ import workbench as wb
 from generators import fixups as generator
 from tests.support import FLOATS, assert_same, python
 from workbench import catalog, ops
-from workbench.checking import oracles, ulp
-from workbench.checking.exact import bits
+from workbench.checking.judging import ulp
+from workbench.checking.judging.exact import bits
+from workbench.checking.reference import oracles
 from workbench.kernels import exponentials, fixups, logarithms
 from workbench.kernels.lgamma import formulas
 

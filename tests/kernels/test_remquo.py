@@ -8,7 +8,7 @@ import workbench as wb
 from tests.support import FLOATS, assert_same, random_bits
 from workbench import catalog, ops
 from workbench.catalog import division
-from workbench.checking.inputs import crossed, special_values
+from workbench.checking.variations.inputs import crossed, special_values
 
 
 def from_the_c_library(x, y):

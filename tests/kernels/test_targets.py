@@ -9,7 +9,7 @@ import torch
 import workbench as wb
 from tests.support import FLOATS, INTEGERS
 from workbench.backend.device import Platform, chip_named
-from workbench.cases.call import Call
+from workbench.calls.call import Call
 from workbench.kernels.copysign import copysign
 from workbench.kernels.division import div, fast_div
 from workbench.kernels.elementwise.program import Programs

@@ -13,7 +13,7 @@ import workbench as wb
 from tests.profiling.scripted import BRIEF, ScriptedClock, timed_by
 from workbench.backend import trace
 from workbench.backend.interpreter import interpreting
-from workbench.cases.call import Call
+from workbench.calls.call import Call
 from workbench.profiling import events, floor, statistics, timing
 from workbench.profiling.clock import Clock
 from workbench.profiling.events import Step

@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 
 import workbench as wb
-from workbench.cases.call import Call
+from workbench.calls.call import Call
 from workbench.checking.checker import Candidate, Checker
-from workbench.checking.reference_calls import operations
+from workbench.checking.reference.reference_calls import operations
 from workbench.profiling import floor
 from workbench.provenance.source import source_of
 

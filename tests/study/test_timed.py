@@ -6,10 +6,10 @@ import torch
 import workbench as wb
 from benchmarks import misleading
 from tests.profiling.scripted import BRIEF, ScriptedClock, timed_by
-from workbench.cases.call import Call
-from workbench.checking.envelope import Envelope
-from workbench.checking.outcome import Outcome
-from workbench.checking.reference import expect
+from workbench.calls.call import Call
+from workbench.checking.judging.envelope import Envelope
+from workbench.checking.reference.asking import expect
+from workbench.checking.running.outcome import Outcome
 from workbench.profiling import timing
 from workbench.profiling.buffers import Buffers
 

@@ -14,7 +14,7 @@ import workbench as wb
 from tests.support import python
 from workbench import catalog, ops
 from workbench.backend.device import chip_named, chip_of
-from workbench.cases.call import Call
+from workbench.calls.call import Call
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import winners
 from workbench.profiling.sampling import Sampler

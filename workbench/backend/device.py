@@ -15,6 +15,20 @@ from workbench.backend.program import target_named
 from workbench.errors import BadInput
 from workbench.records.format import Platform
 
+# The processors and the KiB of shared memory for a program, on the usual card of each kind.
+_RESOURCES = {
+    "sm_70": (80, 96),
+    "sm_75": (40, 64),
+    "sm_80": (108, 163),
+    "sm_90": (132, 227),
+    "sm_100": (148, 227),
+    "sm_103": (148, 227),
+    "gfx90a": (104, 64),
+    "gfx942": (304, 64),
+    "gfx950": (256, 160),
+}
+_OTHERS = (84, 99)
+
 
 class Chip(NamedTuple):
     """A chip is the target to compile for, and the platform whose launch settings apply."""
@@ -25,6 +39,15 @@ class Chip(NamedTuple):
     @property
     def name(self) -> str:
         return f"sm_{self.target.arch}" if self.target.backend == "cuda" else str(self.target.arch)
+
+    @property
+    def processors(self) -> int:
+        return _RESOURCES.get(self.name, _OTHERS)[0]
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most shared memory that one program may have."""
+        return _RESOURCES.get(self.name, _OTHERS)[1] << 10
 
 
 def resolve(device: str | torch.device | None) -> torch.device:

@@ -11,12 +11,12 @@ import gmpy2
 import torch
 
 from workbench import ops
-from workbench.cases.case import Case, parse_dtype
-from workbench.cases.table import read_cases
+from workbench.calls.case import Case, parse_dtype
+from workbench.calls.table import read_cases
 from workbench.catalog import digamma, division, floats, functions, integers
 from workbench.catalog.loading import load_function
-from workbench.checking.mpfr import mpfr_oracle
 from workbench.checking.operator import AS_REFERENCE, Operator, Ulps
+from workbench.checking.reference.mpfr import mpfr_oracle
 from workbench.errors import BadInput
 from workbench.kernels.gcd import INTEGERS
 from workbench.kernels.nextafter import FLOATS

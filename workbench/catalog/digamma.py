@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import torch
 
-from workbench.checking.contracts import Contract
-from workbench.checking.expected import Expected, Output
+from workbench.checking.judging.contracts import Contract
+from workbench.checking.judging.tolerance import Tolerance, near
 from workbench.checking.operator import Ulps
-from workbench.checking.tolerance import Tolerance, near
+from workbench.checking.reference.expected import Expected, Output
 
 
 def term_spacing(x: torch.Tensor, right: torch.Tensor) -> torch.Tensor:

@@ -6,9 +6,9 @@ from typing import Any
 import gmpy2
 import torch
 
-from workbench.checking.exact import Oracle
-from workbench.checking.inputs import crossed
-from workbench.checking.mpfr import mpfr_oracle
+from workbench.checking.judging.exact import Oracle
+from workbench.checking.reference.mpfr import mpfr_oracle
+from workbench.checking.variations.inputs import crossed
 
 div = mpfr_oracle(gmpy2.div)
 

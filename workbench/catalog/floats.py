@@ -5,8 +5,8 @@ import math
 import gmpy2
 import torch
 
-from workbench.checking.inputs import crossed, special_values
-from workbench.checking.mpfr import mpfr_oracle
+from workbench.checking.reference.mpfr import mpfr_oracle
+from workbench.checking.variations.inputs import crossed, special_values
 
 _product = mpfr_oracle(gmpy2.mul)
 

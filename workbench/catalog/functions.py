@@ -8,7 +8,7 @@ from typing import Any
 import gmpy2
 import torch
 
-from workbench.checking.exact import bits
+from workbench.checking.judging.exact import bits
 from workbench.checking.operator import Ulps
 from workbench.kernels.digamma import ROOT
 

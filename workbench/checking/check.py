@@ -7,12 +7,13 @@ from typing import Any
 import torch
 
 from workbench.backend.device import resolve
-from workbench.cases.call import Function, as_call
-from workbench.cases.case import Case, parse_dtype
-from workbench.checking import elementwise, variations
+from workbench.calls.call import Function, as_call
+from workbench.calls.case import Case, parse_dtype
 from workbench.checking.checker import Candidate, Checker
 from workbench.checking.operator import Arguments, Operator, Ulps, as_operator, check_ulps
-from workbench.checking.sweep import swept
+from workbench.checking.variations import elementwise
+from workbench.checking.variations import plan as variations
+from workbench.checking.variations.sweep import swept
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.provenance.refresh import current_code, require_launcher

@@ -13,22 +13,24 @@ from workbench.backend import modules, trace
 from workbench.backend.ahead_of_time import require_compiling
 from workbench.backend.device import chip_of, seeded
 from workbench.backend.torch_compat import is_compiled
-from workbench.cases import sizes
-from workbench.cases.call import Call, Function
-from workbench.cases.case import Case, parse_dtype
-from workbench.cases.sizes import Sizes
-from workbench.checking import contracts, elementwise, exact, failure
-from workbench.checking.exhaustive import chunks
-from workbench.checking.expected import Expected
-from workbench.checking.judge import judge
-from workbench.checking.legality import Legality
+from workbench.calls import sizes
+from workbench.calls.call import Call, Function
+from workbench.calls.case import Case, parse_dtype
+from workbench.calls.sizes import Sizes
+from workbench.checking.judging import contracts, exact
+from workbench.checking.judging.judge import judge
 from workbench.checking.operator import Operator, Ulps
-from workbench.checking.outcome import Outcome, evaluate, run, shared_memory, with_incoming, with_out
-from workbench.checking.reference import expect
-from workbench.checking.search import Search
+from workbench.checking.reference.asking import expect
+from workbench.checking.reference.expected import Expected
+from workbench.checking.running import failure
+from workbench.checking.running.outcome import Outcome, evaluate, run, shared_memory, with_incoming, with_out
 from workbench.checking.shrinking import shrunk
-from workbench.checking.sweep import is_swept, sample_result, swept
-from workbench.checking.variations import LAYOUTS, SIZES, Limits
+from workbench.checking.variations import elementwise
+from workbench.checking.variations.exhaustive import chunks
+from workbench.checking.variations.legality import Legality
+from workbench.checking.variations.plan import LAYOUTS, SIZES, Limits
+from workbench.checking.variations.search import Search
+from workbench.checking.variations.sweep import is_swept, sample_result, swept
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise

@@ -7,12 +7,12 @@ import torch
 import triton
 
 from workbench.backend.device import resolve
-from workbench.cases.case import parse_dtype
-from workbench.checking import exact
-from workbench.checking.judge import judge
+from workbench.calls.case import parse_dtype
+from workbench.checking.judging import exact
+from workbench.checking.judging.judge import judge
 from workbench.checking.operator import Operator, as_operator
-from workbench.checking.outcome import run
-from workbench.checking.sweep import swept
+from workbench.checking.running.outcome import run
+from workbench.checking.variations.sweep import swept
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import elementwise
 from workbench.kernels.elementwise.promotion import dtype_name

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from workbench.cases.call import Call
-from workbench.checking import mpfr
-from workbench.checking.exact import Oracle
+from workbench.calls.call import Call
+from workbench.checking.judging.exact import Oracle
+from workbench.checking.reference import mpfr
 from workbench.errors import BadInput
 
 AS_REFERENCE = "reference"

@@ -9,13 +9,13 @@ import torch
 
 from workbench.backend.ahead_of_time import Compiled, dry_run
 from workbench.backend.device import chip_of
-from workbench.cases import sizes
-from workbench.cases.call import Call, Function
-from workbench.cases.case import Case, reduced
-from workbench.checking.legality import Legality, elements
+from workbench.calls import sizes
+from workbench.calls.call import Call, Function
+from workbench.calls.case import Case, reduced
 from workbench.checking.operator import Operator
-from workbench.checking.outcome import evaluate
-from workbench.checking.sweep import sample_result
+from workbench.checking.running.outcome import evaluate
+from workbench.checking.variations.legality import Legality, elements
+from workbench.checking.variations.sweep import sample_result
 from workbench.errors import BadInput
 
 Build = Callable[[Case], Call]

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 import torch
 
-from workbench.cases.call import Call
-from workbench.checking.error_stats import ErrorStats
+from workbench.calls.call import Call
+from workbench.checking.judging.error_stats import ErrorStats
 from workbench.errors import BadInput
 from workbench.records.format import PASSED
 from workbench.reporting import error_plot

@@ -140,9 +140,9 @@ def _check(
     **options: Any,
 ) -> Iterator[Line]:
     from workbench.backend.device import resolve
-    from workbench.cases.case import Case, parse_dtype
+    from workbench.calls.case import Case, parse_dtype
     from workbench.checking.check import check
-    from workbench.checking.sweep import default_dtypes
+    from workbench.checking.variations.sweep import default_dtypes
     from workbench.folders import write_atomically
     from workbench.interop import kernelbench
     from workbench.kernels.elementwise.promotion import dtype_name
@@ -179,7 +179,7 @@ def _check(
 
 
 def _contract(word: str) -> Any:
-    from workbench.checking import contracts
+    from workbench.checking.judging import contracts
 
     name, _, number = word.partition("=")
     with suppress(ValueError):

@@ -18,7 +18,7 @@ def inspect(
 ) -> None:
     """Registers, spills and instructions by pipe. It needs no GPU."""
     from workbench import catalog
-    from workbench.checking import failure
+    from workbench.checking.running import failure
     from workbench.profiling import inspection
 
     with bad_input_exits():

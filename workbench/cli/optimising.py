@@ -36,7 +36,7 @@ def _subject(command: Callable[..., None]) -> Callable[..., None]:
 def _study(purpose: str, location: str, given: dict[str, Any]) -> tuple[Any, Any]:
     """The study, and the function. `given` gets the full names of its dtypes."""
     import workbench as wb
-    from workbench.cases.case import parse_dtype
+    from workbench.calls.case import parse_dtype
     from workbench.kernels.elementwise.promotion import dtype_name
 
     operator, function = wb.catalog.load(location, given["op"], given["against"])

@@ -18,9 +18,10 @@ from workbench.backend.device import resolve, seeded
 from workbench.backend.interpreter import running_on
 from workbench.backend.launches import Launch, steering
 from workbench.backend.torch_compat import pytree
-from workbench.cases.call import Call
-from workbench.checking import failure, variations
-from workbench.checking.reference_calls import calls_reference
+from workbench.calls.call import Call
+from workbench.checking.reference.reference_calls import calls_reference
+from workbench.checking.running import failure
+from workbench.checking.variations import plan as variations
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.interop import kernelbench_weights as weights

@@ -5,7 +5,7 @@ from itertools import count
 
 import torch
 
-from workbench.cases.call import Call
+from workbench.calls.call import Call
 
 # torch's allocator aligns to this many bytes, so a shifted tensor is as well aligned as a new one.
 _ALIGNMENT = 512

@@ -12,7 +12,7 @@ import torch
 import triton
 import triton.language as tl
 
-from workbench.backend.memory_shadow import span_of
+from workbench.backend.interpreter.memory_shadow import span_of
 from workbench.profiling import events
 
 # Words per program and warps, each tried with and without a streaming hint on the loads.

@@ -13,7 +13,7 @@ import pandas as pd
 from workbench.backend.ahead_of_time import compile_call
 from workbench.backend.device import Chip, chip_named
 from workbench.backend.program import Compiled
-from workbench.cases.call import Call, Function
+from workbench.calls.call import Call, Function
 from workbench.errors import BadInput
 from workbench.profiling.assembly import Assembly, describe
 from workbench.provenance.refresh import forget_old_code, require_launcher

@@ -2,7 +2,7 @@
 
 import torch
 
-from workbench.cases.call import Call, Function
+from workbench.calls.call import Call, Function
 from workbench.profiling.buffers import Buffers
 from workbench.profiling.clock import Clock
 from workbench.profiling.events import Step

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from workbench.cases.call import Call
+from workbench.calls.call import Call
 from workbench.errors import BadInput
 from workbench.profiling import statistics
 from workbench.profiling.buffers import Buffers

@@ -15,7 +15,6 @@ import torch
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from workbench.backend.ahead_of_time import EngineCall, without_launching
-from workbench.backend.interpreter import interpreting
 from workbench.backend.launches import Launch
 from workbench.backend.operators import Intercepting
 from workbench.backend.torch_compat import enter_operator, is_written_in_python, pytree, uncompiled
@@ -36,7 +35,6 @@ def digest(run: Callable[[Recording], None], is_triton: bool) -> str:
     recorder = _Recorder()
     with (
         uncompiled(),
-        interpreting(),  # It answers a launcher's questions about the device.
         without_launching(recorder.launch, recorder.engine_call),
         _without_native_code(is_triton),
     ):

@@ -11,9 +11,9 @@ import torch
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from workbench import catalog, ops
-from workbench.cases.case import parse_dtype
+from workbench.calls.case import parse_dtype
 from workbench.checking.operator import Operator, required_parameters
-from workbench.checking.sweep import sample_result
+from workbench.checking.variations.sweep import sample_result
 from workbench.errors import BadInput
 from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.starting import arguments, backward

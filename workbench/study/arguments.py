@@ -7,8 +7,8 @@ from difflib import get_close_matches
 
 import torch
 
-from workbench.cases.call import Function
-from workbench.cases.case import Case
+from workbench.calls.call import Function
+from workbench.calls.case import Case
 from workbench.checking.operator import Operator, as_operator
 from workbench.errors import BadInput
 from workbench.provenance.refresh import require_launcher

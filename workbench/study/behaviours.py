@@ -6,10 +6,11 @@ from functools import partial
 
 import torch
 
-from workbench.backend.device import seeded
-from workbench.cases.case import Case
+from workbench.backend.device import chip_of, seeded
+from workbench.backend.emulation import pretending
+from workbench.calls.case import Case
 from workbench.checking.checker import Candidate, Checker, HardInputs
-from workbench.checking.outcome import backward, variables
+from workbench.checking.running.outcome import backward, variables
 from workbench.provenance import behaviour
 from workbench.provenance.source import users_hash
 from workbench.study.contract import contract_of
@@ -55,5 +56,5 @@ def _run(checker: Checker, candidate: Candidate, case: Case, recording: behaviou
             (operator.reference, call.map(torch.ones_like) if blind else call.copy()),
             (candidate.function, call),
         ):
-            with recording(), torch.enable_grad():
+            with recording(), torch.enable_grad(), pretending(chip_of(_CPU), stand_in=checker.device.type):
                 backward(given, variables(given), given.bind(function)())

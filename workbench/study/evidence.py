@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 
 from workbench.backend.device import chip_of
-from workbench.cases.call import Call, Function
-from workbench.cases.case import Case
+from workbench.calls.call import Call, Function
+from workbench.calls.case import Case
 from workbench.checking.checker import Candidate, Checker
 from workbench.errors import BadInput
 from workbench.profiling import ceilings, inspection, ncu

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from workbench.cases.call import Call, Function
-from workbench.checking.expected import Expected
-from workbench.checking.outcome import Outcome, backward, variables
+from workbench.calls.call import Call, Function
+from workbench.checking.reference.expected import Expected
+from workbench.checking.running.outcome import Outcome, backward, variables
 from workbench.profiling import floor
 from workbench.profiling.events import Step
 from workbench.records.format import BACKWARD, FORWARD

@@ -9,7 +9,7 @@ from typing import Any
 import workbench
 from workbench.backend import environment
 from workbench.backend.device import platform_of
-from workbench.cases.case import Case
+from workbench.calls.case import Case
 from workbench.checking.checker import Candidate, Checker, HardInputs
 from workbench.checking.verdict import Verdict, figures_of
 from workbench.kernels.elementwise.promotion import dtype_name

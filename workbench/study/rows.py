@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import torch
 
-from workbench.cases.case import Case
-from workbench.checking import failure
+from workbench.calls.case import Case
 from workbench.checking.checker import Candidate, Checker, HardInputs
-from workbench.checking.expected import Expected
-from workbench.checking.reference_calls import calls_reference
+from workbench.checking.reference.expected import Expected
+from workbench.checking.reference.reference_calls import calls_reference
+from workbench.checking.running import failure
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.records.format import NOT_RUN, PASSED

@@ -10,12 +10,12 @@ import pandas as pd
 import torch
 
 from workbench.backend.device import platform_of, resolve
-from workbench.cases.call import Call, Function
-from workbench.cases.case import Case
-from workbench.checking import variations
+from workbench.calls.call import Call, Function
+from workbench.calls.case import Case
 from workbench.checking.checker import Candidate, Checker
-from workbench.checking.failure import is_working, require_working
 from workbench.checking.operator import Arguments, Operator, Ulps, check_ulps
+from workbench.checking.running.failure import is_working, require_working
+from workbench.checking.variations import plan as variations
 from workbench.errors import BadInput
 from workbench.profiling import ncu
 from workbench.profiling.clock import Clock

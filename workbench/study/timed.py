@@ -10,12 +10,12 @@ import torch
 
 from workbench.backend.interpreter import running_on
 from workbench.backend.torch_compat import compiled_afresh
-from workbench.cases.call import Call, Function
-from workbench.cases.case import Case
-from workbench.checking import failure
-from workbench.checking.envelope import Envelope
-from workbench.checking.expected import Expected
-from workbench.checking.outcome import evaluate, with_out
+from workbench.calls.call import Call, Function
+from workbench.calls.case import Case
+from workbench.checking.judging.envelope import Envelope
+from workbench.checking.reference.expected import Expected
+from workbench.checking.running import failure
+from workbench.checking.running.outcome import evaluate, with_out
 from workbench.checking.verdict import Verdict
 from workbench.profiling.clock import Clock
 from workbench.profiling.timing import Contender, ContenderError, Measurement, Timer, measure, repeat

@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.backend.ahead_of_time import EngineCall, dry_run
 from workbench.backend.device import chip_named
-from workbench.cases.call import Call
+from workbench.calls.call import Call
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
 

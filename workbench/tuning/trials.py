@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from workbench.cases.call import Function
-from workbench.checking import exact
+from workbench.calls.call import Function
 from workbench.checking.checker import Candidate, Checker
-from workbench.checking.fences import POISONS, Fenced
-from workbench.checking.judge import judge
-from workbench.checking.outcome import run_twice
+from workbench.checking.judging import exact
+from workbench.checking.judging.judge import judge
+from workbench.checking.running.fences import POISONS, Fenced
+from workbench.checking.running.outcome import run_twice
 from workbench.checking.verdict import Verdict
 from workbench.records.format import PASSED, WRONG
 

@@ -8,7 +8,7 @@ import torch
 import triton
 
 from workbench.backend.device import platform_of
-from workbench.cases.case import Case
+from workbench.calls.case import Case
 from workbench.checking.checker import Candidate, Checker
 from workbench.kernels.elementwise import Elementwise, winners
 from workbench.kernels.elementwise.promotion import dtype_name

@@ -11,7 +11,7 @@ import workbench as wb
 from tests.support import assert_same
 from workbench import ops
 from workbench.backend.launches import watching_engine
-from workbench.checking.ulp import distance
+from workbench.checking.judging.ulp import distance
 from workbench.kernels.division import div_backward
 
 

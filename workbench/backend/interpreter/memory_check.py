@@ -1,0 +1,177 @@
+"""Stray accesses and races in a user's interpreted launch, found before they touch memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime.interpreter import TensorHandle
+from triton.runtime.interpreter import interpreter_builder as builder
+
+from workbench.backend.interpreter import launch as interpreter_launch
+from workbench.backend.interpreter.launch import Pointer
+from workbench.backend.interpreter.memory_shadow import Clock, Shadow, span_of
+from workbench.backend.patching import patched
+
+# A pointer's type is an object that arithmetic and broadcasting hand on, so this attribute of it tells which
+# argument a pointer came from. One that was made from an integer lacks it, and is not judged.
+_ORIGIN = "workbench_origin"
+
+
+class MemoryFault(Exception):
+    def __init__(self, kernel: Any, reason: str) -> None:
+        super().__init__(f"in {kernel.__name__}, {reason}")
+        self.kernel = kernel
+
+
+@contextmanager
+def checking_memory() -> Iterator[None]:
+    """Inside this block a faulty access raises an error that a `MemoryFault` caused. A GPU is not watched."""
+    run_programs = interpreter_launch.run_programs
+
+    def watched(kernel: Any, program: Callable[[], Any], grid: Any, pointers: Sequence[Pointer]) -> None:
+        launch = _Launch(kernel, len(grid), pointers)
+
+        def next_program() -> None:
+            launch.clock.start(builder.grid_idx)
+            program()
+
+        watchers: dict[str, Callable[..., Any]] = {
+            "create_masked_load": launch.load,
+            "create_masked_store": launch.store,
+            "create_atomic_rmw": launch.atomic,
+            "create_atomic_cas": launch.compare_and_swap,
+            "create_bitcast": _cast,
+            **dict.fromkeys(("create_select", "create_cat", "create_join"), _mix),
+        }
+        with ExitStack() as undo:
+            for name, watcher in watchers.items():
+                undo.enter_context(patched(builder, name, partial(watcher, getattr(builder, name))))
+            run_programs(kernel, next_program, grid, pointers)
+
+    with patched(interpreter_launch, "run_programs", watched):
+        yield
+
+
+def _cast(cast: Callable[..., Any], source: Any, target: Any) -> Any:
+    result = cast(source, target)
+    if result.dtype.is_ptr():
+        setattr(result.dtype, _ORIGIN, getattr(source.dtype, _ORIGIN, None))
+    return result
+
+
+def _mix(mix: Callable[..., Any], *operands: Any) -> Any:
+    """A block of pointers into two arguments has no one origin."""
+    result = mix(*operands)
+    first, second = (getattr(each.dtype, _ORIGIN, None) for each in operands[-2:])
+    return result if first is second else TensorHandle(result.data, tl.pointer_type(result.dtype.element_ty))
+
+
+class _Argument:
+    """`views` are the launch's tensors in this one's storage. A pointer to one may reach the others."""
+
+    def __init__(self, pointer: Pointer, views: Sequence[Any], shadows: dict[int, Shadow]) -> None:
+        self.name, self.tensor, self.views, self.shadows = pointer.name, pointer.tensor, views, shadows
+        self.start, self.end = span_of(self.tensor)
+
+    def outside(self, addresses: np.ndarray, width: int) -> np.ndarray:
+        if self.start <= addresses.min() and addresses.max() <= self.end - width:
+            return addresses[:0]
+        spans = map(span_of, self.views)
+        return addresses[
+            ~np.any([(low <= addresses) & (addresses <= high - width) for low, high in spans], 0)
+        ]
+
+    def element(self, address: Any) -> str:
+        return f"{self.name} at offset {(int(address) - self.start) // self.tensor.itemsize}"
+
+    def extent(self) -> str:
+        count = (self.end - self.start) // self.tensor.itemsize
+        return f"its offsets are 0 to {count - 1}" if count else "it is empty"
+
+
+class _Launch:
+    """Each watcher gets the builder's own method, and then that method's arguments."""
+
+    def __init__(self, kernel: Any, dimensions: int, pointers: Sequence[Pointer]) -> None:
+        self.kernel, self.dimensions, self.clock = kernel, dimensions, Clock()
+        storages: dict[int, tuple[list[Any], dict[int, Shadow]]] = {}
+        for pointer in pointers:
+            views, shadows = storages.setdefault(pointer.tensor.untyped_storage().data_ptr(), ([], {}))
+            views.append(pointer.tensor)
+            setattr(pointer.type, _ORIGIN, _Argument(pointer, views, shadows))
+
+    def load(self, load: Callable[..., Any], pointers: Any, mask: Any, *rest: Any, **options: Any) -> Any:
+        if access := self._access("reads", pointers, mask):
+            argument, shadow, cells = access
+            self._require_order(argument, shadow, shadow.racing_write(cells), "reads", "writes")
+            shadow.read(cells)
+        return load(pointers, mask, *rest, **options)
+
+    def store(self, store: Callable[..., Any], pointers: Any, values: Any, mask: Any, *rest: Any) -> Any:
+        if access := self._access("writes", pointers, mask):
+            argument, shadow, cells = access
+            # Storing the value that is already there harms nobody.
+            changed = cells[shadow.differ(cells, _active(values, mask))]
+            if (gaps := shadow.gaps(changed)).size:
+                raise self._fault(
+                    f"writes {argument.element(shadow.address(gaps[0]))}, which lies between the elements of "
+                    f"this view, whose strides are {argument.tensor.stride()}"
+                )
+            race = shadow.racing_write(changed, even_unchanged=True)
+            self._require_order(argument, shadow, race, "writes", "gives another value")
+            self._require_order(argument, shadow, shadow.racing_read(changed), "writes", "reads")
+            shadow.write(cells, changed)
+        return store(pointers, values, mask, *rest)
+
+    def atomic(
+        self, atomic: Callable[..., Any], kind: Any, pointers: Any, values: Any, mask: Any, *rest: Any
+    ) -> Any:
+        self._update(pointers, mask)
+        return atomic(kind, pointers, values, mask, *rest)
+
+    def compare_and_swap(self, atomic: Callable[..., Any], pointers: Any, *rest: Any) -> Any:
+        self._update(pointers, np.ones(pointers.data.shape, bool))
+        return atomic(pointers, *rest)
+
+    def _update(self, pointers: Any, mask: Any) -> None:
+        if access := self._access("atomically updates", pointers, mask):
+            argument, shadow, cells = access
+            self._require_order(argument, shadow, shadow.racing_write(cells), "atomically updates", "writes")
+            shadow.update(cells)
+        if _active(pointers, mask).size:
+            self.clock.synchronise()
+
+    def _access(self, verb: str, pointers: Any, mask: Any) -> tuple[_Argument, Shadow, np.ndarray] | None:
+        """Test the bounds, and return the cells that the unmasked lanes touch, if they can be judged."""
+        argument = getattr(pointers.dtype, _ORIGIN, None)
+        if argument is None or not (addresses := _active(pointers, mask).view(np.int64)).size:
+            return None
+        width = max(1, pointers.dtype.element_ty.primitive_bitwidth // 8)
+        if (stray := argument.outside(addresses, width)).size:
+            raise self._fault(f"{verb} {argument.element(stray[0])}, out of bounds: {argument.extent()}")
+        # Accesses of different widths are kept apart, since two programs may own the halves of a word.
+        if width not in argument.shadows:
+            argument.shadows[width] = Shadow(argument.views, width, self.clock)
+        return argument, argument.shadows[width], argument.shadows[width].cells(addresses)
+
+    def _require_order(self, argument: _Argument, shadow: Shadow, race: Any, verb: str, other: str) -> None:
+        if race:
+            cell, program = race
+            raise self._fault(
+                f"{verb} {argument.element(shadow.address(cell))}, which {self._title(program)} {other}, "
+                "with no atomic between them; a GPU runs programs in any order"
+            )
+
+    def _fault(self, what: str) -> MemoryFault:
+        return MemoryFault(self.kernel, f"{self._title(builder.grid_idx)} {what}")
+
+    def _title(self, index: tuple[int, ...]) -> str:
+        return f"program {index[: self.dimensions] if self.dimensions > 1 else index[0]}"
+
+
+def _active(lanes: Any, mask: Any) -> np.ndarray:
+    """A mask is a handle, or for a block pointer or a descriptor a plain array."""
+    return lanes.data.ravel()[np.asarray(mask.data, bool).ravel()]

@@ -1,0 +1,134 @@
+"""Python that means one thing to Triton's compiler, and would mean another to its interpreter."""
+
+import ast
+import inspect
+from collections.abc import Callable
+from functools import lru_cache, partial, reduce
+from traceback import walk_tb
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+import triton.language as tl
+from triton.language.extra.cuda import libdevice
+from triton.runtime.interpreter import ASTTransformer, FunctionRewriter, interpreter_semantic
+from triton.runtime.jit import JITCallable
+
+from workbench.backend.interpreter.libdevice import Unsupported
+
+_HELPERS = "_workbench_syntax"
+
+
+@lru_cache(maxsize=1024)
+def rewritten(function: Callable[..., Any]) -> Any:
+    """Return the form of a kernel's function that the interpreter runs."""
+    # The interpreter rebuilds a function from its source and its globals alone.
+    if function.__closure__:
+        scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
+        function = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+    function.__globals__[_HELPERS] = SimpleNamespace(
+        callee=_callee, both=_both, either=_either, holds=_holds, tensor=_tensor, negated=_negated
+    )
+    rewriter = FunctionRewriter(function)
+    rewriter.ast_transformer = _Transformer()
+    scope, own = function.__globals__, set(function.__globals__)
+    result = rewriter.rewrite_ast()
+    # Triton fills these globals from its own, and its `__file__` would make a notebook look installed.
+    for name in scope.keys() - own:
+        if name.startswith("__") and name != "__builtins__":
+            del scope[name]
+    return result
+
+
+def lacks_source(error: BaseException) -> bool:
+    """Whether `triton.jit` raised this error as it looked for a function's source."""
+    codes = {frame.f_code for frame, _ in walk_tb(error.__traceback__)}
+    return JITCallable.__init__.__code__ in codes
+
+
+class _Transformer(ast.NodeTransformer):
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        return ASTTransformer().visit(self.generic_visit(node))
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "to":
+            node.func.value = _helper("tensor", node.func.value)
+        else:
+            node.func = _helper("callee", node.func)
+        return node
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        name = "both" if isinstance(node.op, ast.And) else "either"
+        nothing = ast.arguments(posonlyargs=[], args=[], kwonlyargs=[], kw_defaults=[], defaults=[])
+        return reduce(lambda a, b: _helper(name, a, ast.Lambda(nothing, b)), map(self.visit, node.values))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        return _helper("negated", node.operand) if isinstance(node.op, ast.Not) else node
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        node.test = _helper("holds", self.visit(node.test))
+        return node
+
+
+def _helper(name: str, *arguments: ast.expr) -> ast.expr:
+    function = ast.Attribute(ast.Name(_HELPERS, ast.Load()), name, ast.Load())
+    return ast.copy_location(ast.Call(function, list(arguments), []), arguments[0])
+
+
+def _callee(function: Any) -> Any:
+    """A function that was imported by name has escaped the patches of its module."""
+    if type(function) is tl.constexpr:
+        function = function.value
+    if function is min or function is max:
+        return partial(_extreme, function)
+    if type(function) is not FunctionType:
+        return function
+    module, name = function.__module__ or "", function.__name__
+    if module.startswith("triton.") and module.endswith(".libdevice"):
+        if not hasattr(libdevice, name):
+            raise Unsupported(f"libdevice function {name}")
+        return partial(getattr(libdevice, name), _semantic=interpreter_semantic)
+    if not tl.core.is_builtin(function):
+        return function
+    if module == tl.core.__name__ and function.__qualname__ == name:
+        return getattr(tl.core, name)
+    return partial(function, _semantic=interpreter_semantic)
+
+
+def _extreme(builtin: Any, *values: Any, **options: Any) -> Any:
+    if not any(isinstance(each, tl.tensor) for each in values):
+        return builtin(*values, **options)
+    return reduce(partial(tl.minimum if builtin is min else tl.maximum, **options), values)
+
+
+def _is_block(value: Any) -> bool:
+    return isinstance(value, tl.tensor) and value.handle.data.size > 1
+
+
+def _both(first: Any, second: Callable[[], Any]) -> Any:
+    if not isinstance(first, tl.tensor):
+        return first and second()
+    other = second()
+    return first.logical_and(other) if isinstance(other, tl.tensor) else other and first
+
+
+def _either(first: Any, second: Callable[[], Any]) -> Any:
+    if not isinstance(first, tl.tensor):
+        return first or second()
+    other = second()
+    return first.logical_or(other) if isinstance(other, tl.tensor) else other or first
+
+
+def _negated(value: Any) -> Any:
+    return value == 0 if isinstance(value, tl.tensor) else not value
+
+
+def _holds(condition: Any) -> Any:
+    """A GPU tests an assertion on a block only when it is debugging."""
+    return _is_block(condition) or condition
+
+
+def _tensor(value: Any) -> Any:
+    """A loop's counter is a Python integer in the interpreter, and so has no `to`."""
+    return interpreter_semantic.to_tensor(value, False)

@@ -1,0 +1,1 @@
+"""Saying what went wrong, and where."""

@@ -1,0 +1,1 @@
+"""Comparing an Outcome with what was expected."""

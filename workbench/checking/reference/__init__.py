@@ -1,0 +1,1 @@
+"""What the reference says that a Call must produce."""

@@ -1,0 +1,1 @@
+"""Running a candidate on a Call, with poison and fences around its memory."""

@@ -1,0 +1,78 @@
+"""What it means when a candidate raises: it failed, or this machine cannot run it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import torch
+from triton.compiler import CompilationError
+from triton.runtime.errors import OutOfResources
+
+from workbench.backend.interpreter.libdevice import Unsupported
+from workbench.backend.interpreter.memory_check import MemoryFault
+from workbench.backend.interpreter.syntax import lacks_source
+from workbench.errors import is_disk_full
+from workbench.provenance.refresh import place_of
+from workbench.provenance.source import source_of
+from workbench.records.format import FAILED, NOT_RUN, WRONG
+
+
+def status_of(error: BaseException, function: Any) -> tuple[str, str]:
+    """Return the status of a candidate that raised this error, and the reason."""
+    causes = list(_causes(error))
+    if is_disk_full(causes[-1]):  # The compiler writes to its cache, and the kernel is not to blame.
+        raise causes[-1]
+    if isinstance(fault := causes[-1], MemoryFault):
+        place = place_of(causes, source_of(fault.kernel))
+        return WRONG, f"{place}: " * bool(place) + str(fault)
+    if isinstance(causes[-1], Unsupported):
+        return NOT_RUN, str(causes[-1])
+    cannot = any(
+        isinstance(each, NotImplementedError | OutOfResources | torch.OutOfMemoryError) for each in causes
+    )
+    return NOT_RUN if cannot else FAILED, explain(error, function)
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Say whether an error turns an input down, as opposed to showing a slip or a crash of the GPU."""
+    cause = list(_causes(error))[-1]
+    clear = (AssertionError, ValueError, RuntimeError, CompilationError, OutOfResources)
+    crash = "CUDA error" in str(cause) or "illegal" in str(cause)
+    return (isinstance(error, CompilationError) or isinstance(cause, clear)) and not crash
+
+
+def is_working(device: torch.device) -> bool:
+    with suppress(RuntimeError):
+        require_working(device)
+        return True
+    return False
+
+
+def require_working(device: torch.device) -> None:
+    """After an illegal memory access CUDA refuses all work, and only a new process helps."""
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+    except RuntimeError as error:
+        raise RuntimeError(
+            f"a kernel crashed the GPU context ({str(error).splitlines()[0]}). Restart the Python kernel; "
+            "the logs are intact."
+        ) from None
+
+
+def explain(error: BaseException, function: Any = None) -> str:
+    """Give the innermost cause and its place in `function`. Triton wraps it at each call on the way."""
+    causes = list(_causes(error))
+    if lacks_source(causes[-1]):
+        return (
+            "Triton cannot read the kernel's source, as happens when it is defined through exec; "
+            "write it to a file and import that, or define it in a notebook's cell"
+        )
+    place = place_of(causes, source_of(function)) if function else ""
+    return f"{place}: " * bool(place) + f"{type(causes[-1]).__name__}: {causes[-1]}".strip()[-2000:]
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__

@@ -1,0 +1,1 @@
+"""The Calls that are derived from an example, and the search among them for a fault."""
