@@ -17,10 +17,10 @@ def measure(name: str, dtype: torch.dtype) -> tuple[dict[str, Any], bool]:
     """The checker's figures, and whether they cover every input."""
     operator, kernel = catalog.load(name)
     try:
-        verdict = wb.check(kernel, operator, dtype, exhaustive=True, other_layouts=False)
+        verdict = wb.check(kernel, operator, dtype, exhaustive=True, skip=("sizes", "layouts"))
         whole = dtype.itemsize * operator.input_count() <= 4
     except BadInput:  # torch is too far off to screen the results
-        verdict, whole = wb.check(kernel, operator, dtype, other_layouts=False), False
+        verdict, whole = wb.check(kernel, operator, dtype, skip=("sizes", "layouts")), False
     if verdict.status != "passed":
         sys.exit(f"{name}, {dtype}: {verdict.detail}")
     return verdict.figures, whole

@@ -71,7 +71,7 @@ def _run(logs: Path, extra_work: float) -> None:
         ("large", add, large, "do_bench"),
         ("small", add_small, small, "kernel"),
     ):
-        options: dict[str, Any] = {"logs": logs, "timer": wb.Timer(method), "other_layouts": False}
+        options: dict[str, Any] = {"logs": logs, "timer": wb.Timer(method), "skip": ("sizes", "layouts")}
         wb.Study(name, lambda a, b: a + b, cases, device="cuda", **options).iterate("add", function)
 
 

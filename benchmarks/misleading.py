@@ -110,7 +110,7 @@ def main() -> None:
     for method in ("do_bench", "kernel", "graph"):
         with TemporaryDirectory() as logs:
             study = wb.Study(
-                "misleading", reference, cases, logs=logs, timer=wb.Timer(method), other_layouts=False
+                "misleading", reference, cases, logs=logs, timer=wb.Timer(method), skip=("sizes", "layouts")
             )
             for name, make in LAUNCHERS.items():
                 start, rows = time.perf_counter(), study.try_out(make())

@@ -13,7 +13,7 @@ from workbench.backend.device import resolve
 from workbench.calls.call import Call
 from workbench.checking.checker import Candidate, Checker
 from workbench.checking.judging.exact import as_outputs
-from workbench.checking.variations.plan import limits
+from workbench.checking.variations.limits import limits
 from workbench.checking.variations.sweep import default_dtypes
 from workbench.kernels.elementwise import winners
 from workbench.profiling import floor
@@ -38,7 +38,7 @@ def _over_floor(checker: Checker, candidate: Candidate, case: wb.Case) -> float:
 
 
 def main(names: list[str]) -> None:
-    checker = Checker(resolve("cuda"), limits=limits(other_layouts=False))
+    checker = Checker(resolve("cuda"), limits=limits(skip=("sizes", "layouts")))
     for name in names or catalog.OPERATORS:
         operator, kernel = catalog.load(name)
         space = _LOOPS if name in ("lcm", "gcd") else LAUNCH_SPACE

@@ -59,7 +59,7 @@ def test_every_operator_is_there():
 def test_each_keeps_its_operators_contract(name, dtype, device):
     for fusion in (True, False) if device.type == "cuda" else (True,):
         kernel = launcher(getattr(language, name), fusion, name == "remquo")
-        verdict = wb.check(kernel, catalog.OPERATORS[name], dtype, device=device, other_layouts=False)
+        verdict = wb.check(kernel, catalog.OPERATORS[name], dtype, device=device, skip=("sizes", "layouts"))
         assert verdict.status == "passed", verdict.detail
 
 

@@ -126,7 +126,7 @@ def objects(tmp_path_factory):
         "launch": wb.Launch(),
         "study": wb.Study("neg", torch.neg, [case], device="cpu", logs=tmp_path_factory.mktemp("logs")),
         "elementwise": doubled,
-        "verdict": wb.check(doubled, lambda x: x + x, "float16", device="cpu", other_layouts=False),
+        "verdict": wb.check(doubled, lambda x: x + x, "float16", device="cpu", skip=("sizes", "layouts")),
         "inspection": inspection,
         "assembly": inspection.kernels[0],
     }

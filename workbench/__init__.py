@@ -12,6 +12,11 @@ _HOMES = {
     "Timer": "workbench.profiling.timing",
     "Call": "workbench.calls.call",
     "Case": "workbench.calls.case",
+    "Signature": "workbench.calls.signature",
+    **dict.fromkeys(
+        ("Offsets", "Lengths", "Ids", "Between", "MultipleOf", "Fixed", "Distribution"),
+        "workbench.calls.roles",
+    ),
     "read_cases": "workbench.calls.table",
     "Operator": "workbench.checking.operator",
     "Study": "workbench.study.study",

@@ -12,3 +12,7 @@ class BadInput(ValueError):
 
 def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class ReferenceRaised(Exception):
+    """The reference raised an error on a variation, which is then no valid call."""

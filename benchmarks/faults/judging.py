@@ -10,7 +10,7 @@ import torch
 import workbench as wb
 from benchmarks.faults.table import FAULTS
 from benchmarks.faults.twins import in_dtype, twins
-from workbench.calls.case import reduced
+from workbench.checking.small_cases import reduced
 
 
 class Child:

@@ -14,7 +14,7 @@ from triton.language.extra.libdevice import rsqrt
 from tests.support import assert_same
 from workbench.backend.interpreter import interpreting, running_on
 from workbench.calls.call import Call
-from workbench.checking.running.outcome import run
+from workbench.checking.running.run import run
 
 CPU, NAN, INF = torch.device("cpu"), math.nan, math.inf
 

@@ -9,7 +9,7 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from workbench.calls.call import Call
-from workbench.checking.running.outcome import run
+from workbench.checking.running.run import run
 
 
 def fault(kernel, grid, *arguments):

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.slow
 STUDY = """
 import ctypes, torch, workbench as wb
 cases = [wb.Case("int8", size, name=f"of {size}") for size in (50, 77, 90)]
-study = wb.Study("mine", torch.neg, cases, device=device, logs=logs, other_layouts=False)
+study = wb.Study("mine", torch.neg, cases, device=device, logs=logs, skip=("sizes", "layouts"))
 study.iterate("first", lambda x: 0 - x)
 """
 CRASH = 'study.iterate("second", lambda x: ctypes.string_at(0) if len(x) == 77 else 0 - x)'
@@ -61,7 +61,9 @@ def test_a_segfault_is_named_by_the_command_the_notebook_and_the_report(tmp_path
 @pytest.mark.parametrize(("blame", "status"), [(True, "failed"), (False, "passed")])
 def test_a_death_in_a_second_run_replaces_only_the_case_that_caused_it(blame, status, tmp_path, monkeypatch):
     monkeypatch.setenv(journal.VARIABLE, str(tmp_path / "journal"))
-    study = wb.Study("s", torch.neg, [wb.Case("int8", 8)], device="cpu", logs=tmp_path, other_layouts=False)
+    study = wb.Study(
+        "s", torch.neg, [wb.Case("int8", 8)], device="cpu", logs=tmp_path, skip=("sizes", "layouts")
+    )
     for name in ("early", "late"):
         study.iterate(name, lambda x: 0 - x)
     events = journal.read(tmp_path / "journal")

@@ -15,7 +15,7 @@ from workbench.records import journal
 STUDY = """
 import sys, torch, workbench as wb
 cases = [wb.Case("int8", int(sys.argv[2]))]
-study = wb.Study("mine", torch.neg, cases, device="cuda:7", logs="its own", other_layouts=False)
+study = wb.Study("mine", torch.neg, cases, device="cuda:7", logs="its own", skip=("sizes", "layouts"))
 study.iterate("wrong", lambda x: x)
 study.iterate("right", lambda x: 0 - x)
 """

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.calls.case import reduced
 from workbench.catalog import OPERATORS
+from workbench.checking.small_cases import reduced
 from workbench.study import arguments
 
 

@@ -104,13 +104,13 @@ def test_float64_is_judged_by_mpfr_and_not_by_torchs_bits():
         oracle = wb.mpfr_oracle(gmpy2.sinh)
         return x.new_tensor([oracle(x.dtype, each) for each in x.tolist()])
 
-    figures = wb.check(exact_sinh, torch.sinh, "float64", device=CPU, other_layouts=False).figures
+    figures = wb.check(exact_sinh, torch.sinh, "float64", device=CPU, skip=("sizes", "layouts")).figures
     assert figures["candidate"]["misrounded"] == 0 < figures["baseline"]["misrounded"]
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
 def test_a_reference_that_depends_on_the_format_is_not_widened(dtype):
-    check = partial(wb.check, reference=torch.nextafter, dtype=dtype, device=CPU, other_layouts=False)
+    check = partial(wb.check, reference=torch.nextafter, dtype=dtype, device=CPU, skip=("sizes", "layouts"))
     assert (
         check(lambda a, b: torch.where(a.isfinite() & (a != 0) & (b == b), a, a.nextafter(b))).status
         == "wrong"
@@ -122,7 +122,9 @@ def test_a_references_large_errors_excuse_only_results_of_that_size():
     def cancels_near_zero(x):
         return (x + 1) - 1
 
-    check = partial(wb.check, reference=cancels_near_zero, dtype="float16", device=CPU, other_layouts=False)
+    check = partial(
+        wb.check, reference=cancels_near_zero, dtype="float16", device=CPU, skip=("sizes", "layouts")
+    )
     assert check(lambda x: torch.where(x.abs() < 2.0**-14, x * 0.5 + x * 0.25, x) + 0.0).status == "passed"
     assert "The smallest is -0.5 " in check(lambda x: torch.where(x == -0.5, x * 1.01, x) + 0.0).detail
 
@@ -236,7 +238,7 @@ def whole_blocks(x):
         (whole_blocks, {"skip": "layouts"}, "length 1: test_elementwise.py", "skip='sizes'"),
         (whole_blocks, {"skip": "sizes"}, None, None),
         (whole_blocks, {"pin": 2048}, None, None),
-        (whole_blocks, {"other_layouts": False}, None, None),
+        (whole_blocks, {"skip": ("sizes", "layouts")}, None, None),
     ],
 )
 def test_an_awkward_call_is_named_with_the_argument_that_skips_it(function, options, where, way_out, example):

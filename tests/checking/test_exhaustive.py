@@ -65,8 +65,8 @@ def test_one_wrong_input_among_all_float32_is_found():
         return torch.where(bits(x) == 0x41234567, ops.exp(x) * 1.000001, ops.exp(x))
 
     operator = catalog.OPERATORS["exp"]
-    assert wb.check(planted, operator, "float32", other_layouts=False).status == "passed"
-    verdict = wb.check(planted, operator, "float32", exhaustive=True, other_layouts=False)
+    assert wb.check(planted, operator, "float32", skip=("sizes", "layouts")).status == "passed"
+    verdict = wb.check(planted, operator, "float32", exhaustive=True, skip=("sizes", "layouts"))
     assert verdict.detail.startswith("1 of 4294967296 inputs exceed 1 ULP")
     assert "(0x41234567)" in verdict.detail
     assert verdict.errors.input[verdict.errors.ours > 1].tolist() == pytest.approx([10.2], abs=0.05)

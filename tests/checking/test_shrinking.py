@@ -8,7 +8,7 @@ import triton.language as tl
 import workbench as wb
 from workbench.checking.checker import Candidate, Checker
 from workbench.checking.operator import as_operator
-from workbench.checking.variations.plan import limits
+from workbench.checking.variations.limits import limits
 from workbench.provenance.source import source_of
 
 

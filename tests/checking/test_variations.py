@@ -5,12 +5,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
+from workbench.checking.variations.legality import Legality
 
 import workbench as wb
 from workbench.calls import sizes
 from workbench.checking.variations import edits as changes
 from workbench.checking.variations import plan as variations
-from workbench.checking.variations.legality import Legality
 
 
 def row_sums(x):
@@ -44,7 +44,8 @@ def test_separate_stretches_of_one_buffer_are_varied_and_interleaved_views_are_n
 
 
 @pytest.mark.parametrize(
-    "way_out", [{"pin": "width"}, {"pin": 256}, {"skip": "sizes"}, {"other_layouts": False}, {"budget": 0}]
+    "way_out",
+    [{"pin": "width"}, {"pin": 256}, {"skip": "sizes"}, {"skip": ("sizes", "layouts")}, {"budget": 0}],
 )
 def test_a_size_can_be_kept(way_out):
     assert wb.check(without_the_tail, row_sums, example=EXAMPLE, device="cpu", **way_out)

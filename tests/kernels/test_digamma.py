@@ -101,4 +101,4 @@ def test_the_contract_excuses_only_small_errors_on_negative_inputs(low, high, er
         result = ops.digamma(x)
         return torch.where((x > low) & (x < high), result + error, result)
 
-    assert wb.check(shifted, OPERATOR, "float32", device=device, other_layouts=False).status == status
+    assert wb.check(shifted, OPERATOR, "float32", device=device, skip=("sizes", "layouts")).status == status

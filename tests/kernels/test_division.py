@@ -37,7 +37,9 @@ def pairs(dtype):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", ["div", "reciprocal"])
 def test_high_precision_is_ieee(name, dtype, device):
-    verdict = wb.check(getattr(ops, name), catalog.OPERATORS[name], dtype, device=device, other_layouts=False)
+    verdict = wb.check(
+        getattr(ops, name), catalog.OPERATORS[name], dtype, device=device, skip=("sizes", "layouts")
+    )
     assert verdict.status == "passed", verdict.detail
 
 
@@ -47,7 +49,7 @@ def test_high_precision_is_ieee(name, dtype, device):
 )
 def test_all_inputs(name, dtype):
     verdict = wb.check(
-        getattr(ops, name), catalog.OPERATORS[name], dtype, exhaustive=True, other_layouts=False
+        getattr(ops, name), catalog.OPERATORS[name], dtype, exhaustive=True, skip=("sizes", "layouts")
     )
     assert verdict.detail.startswith("4294967296 inputs, 0 ULP allowed; worst error 0 ULP, 0 not"), (
         verdict.detail
@@ -88,7 +90,7 @@ def test_fast_differs_in_bfloat16_outside_its_range(form):
 @pytest.mark.parametrize("name", ["div", "reciprocal"])
 def test_the_bound_of_fast_within_its_range(name, dtype, device):
     operator, kernel = catalog.load(f"fast_{name}")
-    verdict = wb.check(kernel, operator, dtype, device=device, other_layouts=False)
+    verdict = wb.check(kernel, operator, dtype, device=device, skip=("sizes", "layouts"))
     assert verdict.status == "passed", verdict.detail
 
 

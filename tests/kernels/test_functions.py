@@ -23,7 +23,9 @@ table_free = wb.elementwise(formulas.log_gamma, launch=wb.Launch(128, 1))
 
 
 def assert_passes(kernel, name, dtype, device, **options):
-    verdict = wb.check(kernel, catalog.OPERATORS[name], dtype, device=device, other_layouts=False, **options)
+    verdict = wb.check(
+        kernel, catalog.OPERATORS[name], dtype, device=device, skip=("sizes", "layouts"), **options
+    )
     assert verdict.status == "passed", verdict.detail
     return verdict.figures["candidate"]
 

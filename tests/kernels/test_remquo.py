@@ -22,7 +22,9 @@ def from_the_c_library(x, y):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_against_exact_fractions(dtype, device):
-    verdict = wb.check(ops.remquo, catalog.OPERATORS["remquo"], dtype, device=device, other_layouts=False)
+    verdict = wb.check(
+        ops.remquo, catalog.OPERATORS["remquo"], dtype, device=device, skip=("sizes", "layouts")
+    )
     assert verdict.status == "passed", verdict.detail
 
 

@@ -110,7 +110,7 @@ def test_a_measurement_reaches_the_record_and_the_gate(tmp_path, capsys, monkeyp
     clock = ScriptedClock()
     cases = [wb.Case("int32", 1000, name="c", flops=2000)]
     study = wb.Study(
-        "s", costing(30), cases, device="cpu", logs=tmp_path, gate=2, timer=BRIEF, other_layouts=False
+        "s", costing(30), cases, device="cpu", logs=tmp_path, gate=2, timer=BRIEF, skip=("sizes", "layouts")
     )
     timed_by(clock, study).iterate("x", costing(20))
     [path] = tmp_path.glob("s/x/*.json")

@@ -18,7 +18,13 @@ pytestmark = pytest.mark.slow
 def status(reference, function, build, device, folder):
     case = wb.Case(name="c", build=build)
     study = wb.Study(
-        "s", reference, [case], device=device, logs=folder, timer=wb.Timer(rounds=5), other_layouts=False
+        "s",
+        reference,
+        [case],
+        device=device,
+        logs=folder,
+        timer=wb.Timer(rounds=5),
+        skip=("sizes", "layouts"),
     )
     return study.try_out(function).status.iloc[-1]
 

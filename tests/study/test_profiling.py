@@ -39,7 +39,7 @@ def autotuned(x):
 """,
     """
 cases = [wb.Case("float32", 1 << 26)]
-study = wb.Study("cells", lambda x: x * 2, cases, device=device, logs=logs, other_layouts=False)
+study = wb.Study("cells", lambda x: x * 2, cases, device=device, logs=logs, skip=("sizes", "layouts"))
 study.tune("tuned", twice, {"block": [512, 1024], "warps": [2, 4]})
 study.profile("tuned", autotuned, keep="100%.ncu-rep")
 study.roofline()

@@ -36,7 +36,7 @@ def project(tmp_path, monkeypatch):
 
 
 def run(logs="logs", reference=torch.neg, **options):
-    study = wb.Study("s", reference, [wb.Case("int8", 8)], device="cpu", logs=logs, other_layouts=False)
+    study = wb.Study("s", reference, [wb.Case("int8", 8)], device="cpu", logs=logs, skip=("sizes", "layouts"))
     study.iterate("x", importlib.import_module("my_kernel").negate, again=True, **options)
     facts = study.results().environment.iloc[-1]
     return facts["commit"], facts["uncommitted_changes"]

@@ -125,7 +125,7 @@ def measured(tmp_path, monkeypatch, capsys):
             logs=tmp_path,
             seed=seed,
             timer=timer,
-            other_layouts=False,
+            skip=("sizes", "layouts"),
         )
         rows = timed_by(ScriptedClock(), study).iterate("x", function, **options)
         assert set(rows.status) == {"passed"} and rows.ratio.iloc[-1] == 1

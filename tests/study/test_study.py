@@ -120,7 +120,7 @@ def test_a_kernel_for_the_cases_shapes_alone_can_say_so(make):
         return larger(a, b).flatten()
 
     assert make(cases=CASES[:1]).iterate("x", flat_only).status.tolist() == ["wrong", "passed"]
-    assert set(make(cases=CASES[:1], other_layouts=False).iterate("x", flat_only).status) == {"passed"}
+    assert set(make(cases=CASES[:1], skip=("sizes", "layouts")).iterate("x", flat_only).status) == {"passed"}
 
 
 def test_a_looser_contract_is_timed_and_shows_its_error(make, device, tmp_path):
@@ -130,7 +130,9 @@ def test_a_looser_contract_is_timed_and_shows_its_error(make, device, tmp_path):
         clock.spend(20)
         return ops.exp(x.float()).half()
 
-    study = make(device, [wb.Case("float16", 64, name="c")], catalog.OPERATORS["exp"], other_layouts=False)
+    study = make(
+        device, [wb.Case("float16", 64, name="c")], catalog.OPERATORS["exp"], skip=("sizes", "layouts")
+    )
     timed_by(clock, study)
     study.iterate("strict", rounded_twice)
     study.iterate("looser", rounded_twice, ulps=1)
@@ -190,7 +192,7 @@ def test_an_in_place_kernel_works_on_copies_that_share_memory_alike(make, device
 def test_an_input_may_be_a_number(make, device):
     cases = [wb.Case("float32", 9000, values=each) for each in ("normal/number:3", "number:3/normal")]
     assert [case.arguments(2, "cpu")[1 - i] for i, case in enumerate(cases)] == [3, 3]
-    study = make(device, cases, catalog.OPERATORS["div"], other_layouts=False)
+    study = make(device, cases, catalog.OPERATORS["div"], skip=("sizes", "layouts"))
     assert set(study.iterate("x", ops.div).status) == {"passed"}
 
 

@@ -19,7 +19,9 @@ pytestmark = pytest.mark.slow
 def last_row(function, device, folder, reference=misleading.reference, clock=None, timer=None):
     case = wb.Case("float32", 64 if device == "cpu" else 1 << 22)
     timer = timer or (BRIEF if device == "cpu" else wb.Timer(rounds=5))
-    study = wb.Study("s", reference, [case], device=device, logs=folder, timer=timer, other_layouts=False)
+    study = wb.Study(
+        "s", reference, [case], device=device, logs=folder, timer=timer, skip=("sizes", "layouts")
+    )
     return timed_by(clock or ScriptedClock(), study).iterate("x", function).iloc[-1]
 
 
@@ -46,7 +48,9 @@ def test_one_buffer_for_every_result_is_wrong(reference, tmp_path):
 def test_a_case_may_name_its_own_timer(few_calls, tmp_path):
     (tmp_path / "cases.csv").write_text("op,dtype,shape,timer\nneg,int32,64,\nneg,int32,32,Kernel\n")
     cases = wb.read_cases(tmp_path / "cases.csv")
-    study = wb.Study("neg", torch.neg, cases, device="cpu", logs=tmp_path, timer=BRIEF, other_layouts=False)
+    study = wb.Study(
+        "neg", torch.neg, cases, device="cpu", logs=tmp_path, timer=BRIEF, skip=("sizes", "layouts")
+    )
     timed_by(ScriptedClock(), study).iterate("x", lambda x: 0 - x)
     assert study.results().dropna(subset="time_us").timer.tolist() == ["do_bench", "kernel"]
     with pytest.raises(ValueError, match="a case's timer is one of do_bench, kernel, graph, not 'fast'"):

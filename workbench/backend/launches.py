@@ -131,15 +131,3 @@ def untuned(configuration: int = 0) -> Iterator[None]:
 
     with patched(Autotuner, "run", run):
         yield
-
-
-@contextmanager
-def steering(configuration: int, note: Callable[[Launch], None]) -> Iterator[None]:
-    """Show `note` each launch before it is made. Autotuned kernels take this configuration."""
-
-    def observer(launch: Launch, proceed: Callable[[], Any]) -> Any:
-        note(launch)
-        return proceed()
-
-    with untuned(configuration), observing(observer):
-        yield

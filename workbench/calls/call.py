@@ -14,29 +14,37 @@ from workbench.backend.torch_compat import pytree
 
 Function = Callable[..., Any]
 
+_MOST_SHOWN = 16
+
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class Call:
     """Positional and keyword arguments, which may be nested in lists, tuples and dicts.
 
     A check adds the rest.
+    names: those of the reference's parameters, for the positional arguments.
     module: the reference, if it is a module, whose parameters and buffers are the `state`.
     incoming: for a backward pass, the gradient of each result, or None where it has none.
     """
 
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
+    names: tuple[str, ...]
     module: torch.nn.Module | None
     state: dict[str, torch.Tensor]
     incoming: tuple[torch.Tensor | None, ...] | None
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
-        vars(self).update(args=args, kwargs=kwargs, module=None, state={}, incoming=None)
+        vars(self).update(args=args, kwargs=kwargs, names=(), module=None, state={}, incoming=None)
 
     def __repr__(self) -> str:
         def shown(x: torch.Tensor) -> str:
             strides = "" if x.is_contiguous() else f", strides {x.stride()}"
-            return f"<{str(x.dtype).removeprefix('torch.')} {tuple(x.shape)}{strides}>"
+            few_integers = x.numel() <= _MOST_SHOWN and not (
+                x.is_floating_point() or x.is_complex() or x.is_meta
+            )
+            content = x.tolist() if few_integers else tuple(x.shape)
+            return f"<{str(x.dtype).removeprefix('torch.')} {content}{strides}>"
 
         brief = self.map(shown)
         words = [*map(str, brief.args), *(f"{name}={each}" for name, each in brief.kwargs.items())]
@@ -52,15 +60,31 @@ class Call:
         run = partial(function, *self.args, **self.kwargs)
         return modules.with_state(run, (self.module, function), self.state) if self.state else run
 
-    def tensors(self) -> dict[str, torch.Tensor]:
-        """Return each argument's tensors under the names that messages give them, such as `input 0[1]`."""
-        named = {f"input {position}": each for position, each in enumerate(self.args)} | dict(self.kwargs)
+    def name_of(self, position: int) -> str:
+        return self.names[position] if position < len(self.names) else f"input {position}"
+
+    def arguments(self) -> dict[str, Any]:
+        return {self.name_of(position): each for position, each in enumerate(self.args)} | dict(self.kwargs)
+
+    def leaves(self) -> dict[str, Any]:
+        """Return all that is in the arguments and the state, under names such as `weights[1]`."""
         return {
             name + pytree.keystr(path): leaf
-            for name, argument in (named | self.state).items()
+            for name, argument in (self.arguments() | self.state).items()
             for path, leaf in pytree.tree_leaves_with_path(argument)
-            if isinstance(leaf, torch.Tensor)
         }
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return {name: leaf for name, leaf in self.leaves().items() if isinstance(leaf, torch.Tensor)}
+
+    def setting(self, values: Mapping[str, Any]) -> "Call":
+        """Give these leaves other values. A tensor that is passed twice changes in both places."""
+        known, (leaves, rebuild) = self.leaves(), self.flatten()
+        tensors = {known[name]: x for name, x in values.items() if isinstance(known[name], torch.Tensor)}
+        for place, name in enumerate(known):
+            if name in values and not isinstance(known[name], torch.Tensor):
+                leaves[place] = values[name]
+        return rebuild(leaves).replacing(tensors)
 
     def flatten(self) -> tuple[list[Any], Callable[[Sequence[Any]], "Call"]]:
         """Return the leaves, and the function that makes a Call like this one of other leaves."""

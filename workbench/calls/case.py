@@ -1,7 +1,7 @@
 """One workload, as plain data that builds its tensors from a seed."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import inf, prod
 from numbers import Integral, Real
 from operator import index
@@ -30,7 +30,6 @@ LAYOUTS = {
 _DTYPES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64 "
 _DTYPES += "float8_e4m3fn float8_e5m2"
 _PADDING = 31
-_INTERPRETER_ELEMENTS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,11 @@ class Case:
 
     def call(self, inputs: int, device: torch.device | str, seed: int = 0) -> Call:
         """Build the Call for an operator of that many inputs. The same seed gives the same one."""
-        device = torch.device(device)
+        call = self.built(inputs, torch.device(device), seed)
+        return call.copy() if self.build else call
+
+    def built(self, inputs: int, device: torch.device, seed: int = 0) -> Call:
+        """Build the Call without copying it, so it may hold tensors that `build` keeps."""
         if self.build is None:
             return Call(*self.arguments(inputs, device, seed))
         try:
@@ -126,7 +129,7 @@ class Case:
             raise BadInput(cause) from error
         if built is None:
             raise BadInput(f"case {self.name!r}: build returned None; return the arguments, or a Call")
-        return as_call(built).copy()
+        return as_call(built)
 
     def arguments(self, inputs: int, device: torch.device | str, seed: int = 0) -> tuple[Any, ...]:
         """Build the positional arguments alone."""
@@ -189,17 +192,6 @@ class Case:
                 "values": self.values,
             }
         return data
-
-
-def reduced(case: Case) -> Case:
-    """Shrink a case for the interpreter. Sizes keep their remainder by 16, and so their alignment."""
-    if case.build is not None:
-        return case
-    shape = list(case.shape)
-    while prod(shape) > _INTERPRETER_ELEMENTS:
-        size = max(shape)
-        shape[shape.index(size)] = size // 32 * 16 + size % 16 if size >= 32 else size // 2
-    return replace(case, shape=tuple(shape))
 
 
 def parse_dtype(dtype: Any) -> torch.dtype:

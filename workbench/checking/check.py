@@ -9,10 +9,11 @@ import torch
 from workbench.backend.device import resolve
 from workbench.calls.call import Function, as_call
 from workbench.calls.case import Case, parse_dtype
+from workbench.calls.signature import Signature
 from workbench.checking.checker import Candidate, Checker
 from workbench.checking.operator import Arguments, Operator, Ulps, as_operator, check_ulps
 from workbench.checking.variations import elementwise
-from workbench.checking.variations import plan as variations
+from workbench.checking.variations.limits import BUDGET, SECONDS, limits
 from workbench.checking.variations.sweep import swept
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
@@ -32,11 +33,12 @@ def check(
     device: torch.device | str | None = None,
     ulps: Ulps = None,
     exhaustive: bool = False,
-    other_layouts: bool = True,
+    signature: Signature | None = None,
     contract: Any = None,
     overwrites: Arguments = None,
     result_in: Arguments = None,
-    budget: int = variations.BUDGET,
+    budget: int = BUDGET,
+    seconds: float = SECONDS,
     pin: Iterable[str | int] | str | int = (),
     skip: Iterable[str] | str = (),
     seed: int = 0,
@@ -47,15 +49,13 @@ def check(
     example: a tuple of arguments, a Call or a Case. It is never changed, and sets the default device.
     ulps: the error allowed, in place of the operator's contract.
     exhaustive: on a GPU, go on to all 2^32 inputs of an elementwise function that has that many.
-    other_layouts: whether to try other sizes and strides than the example's.
-    budget, pin, skip: the most variations, the sizes that stay, and the kinds that are left out.
-    backward, contract, overwrites, result_in: these are as in an Operator.
+    budget, seconds: the most variations, and the time after which no more are tried.
+    pin, skip: the sizes that stay, and the kinds or names of the variations that are left out.
+    signature, backward, contract, overwrites, result_in: these are as in an Operator.
     """
     terms = {"backward": backward, "contract": contract, "overwrites": overwrites, "result_in": result_in}
-    operator, limits = (
-        as_operator(reference).declaring(**terms),
-        variations.limits(budget, pin, skip, other_layouts),
-    )
+    operator = as_operator(reference).declaring(signature=signature, **terms)
+    bounds = limits(budget, pin, skip, seconds)
     check_ulps(ulps)
     require_launcher(function)
     if not isinstance(seed, int):
@@ -79,10 +79,10 @@ def check(
     with current_code(candidate.source):
         if dtype is not None:
             sweep = swept(operator, parse_dtype(dtype), target).under(ulps)
-            verdict = elementwise.check(function, sweep, target, exhaustive, limits)
+            verdict = elementwise.check(function, sweep, ulps, target, exhaustive, bounds)
             if not verdict or not operator.backward:
                 return verdict
-        return _on_example(Checker(target, seed, exhaustive, limits), candidate)
+        return _on_example(Checker(target, seed, exhaustive, bounds), candidate)
 
 
 def assert_correct(
@@ -103,9 +103,16 @@ def _on_example(checker: Checker, candidate: Candidate) -> Verdict:
     for row in hard_inputs if verdict else ():
         found = checker.check(candidate, row)
         detail = (
-            f"{verdict.detail}. On hard values: {found.detail}"
+            f"{verdict.detail.rstrip('.')}. On hard values: {found.detail}"
             if found
             else f"on hard values: {found.detail}"
         )
-        verdict = replace(found, detail=detail, variations=verdict.variations, refused=verdict.refused)
+        verdict = replace(
+            found,
+            detail=detail,
+            variations=verdict.variations,
+            refused=verdict.refused,
+            signature=verdict.signature,
+            coverage=verdict.coverage,
+        )
     return verdict

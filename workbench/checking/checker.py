@@ -1,6 +1,6 @@
 """Checking a candidate on its cases, on their variations, and on the hard inputs of their dtypes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,24 +13,30 @@ from workbench.backend import modules, trace
 from workbench.backend.ahead_of_time import require_compiling
 from workbench.backend.device import chip_of, seeded
 from workbench.backend.torch_compat import is_compiled
-from workbench.calls import sizes
+from workbench.calls import binding
 from workbench.calls.call import Call, Function
 from workbench.calls.case import Case, parse_dtype
-from workbench.calls.sizes import Sizes
+from workbench.calls.inference import inferred
+from workbench.calls.inference.probing import Prober
+from workbench.calls.space import Space
+from workbench.checking.explaining import findings
 from workbench.checking.judging import contracts, exact
 from workbench.checking.judging.judge import judge
 from workbench.checking.operator import Operator, Ulps
 from workbench.checking.reference.asking import expect
 from workbench.checking.reference.expected import Expected
 from workbench.checking.running import failure
-from workbench.checking.running.outcome import Outcome, evaluate, run, shared_memory, with_incoming, with_out
-from workbench.checking.shrinking import shrunk
+from workbench.checking.running.outcome import Outcome, evaluate, shared_memory, with_incoming, with_out
+from workbench.checking.running.run import run
+from workbench.checking.small_cases import small_case
 from workbench.checking.variations import elementwise
+from workbench.checking.variations.edits import LAYOUTS, SIZES
 from workbench.checking.variations.exhaustive import chunks
-from workbench.checking.variations.legality import Legality
-from workbench.checking.variations.plan import LAYOUTS, SIZES, Limits
+from workbench.checking.variations.limits import Limits
 from workbench.checking.variations.search import Search
 from workbench.checking.variations.sweep import is_swept, sample_result, swept
+from workbench.checking.variations.trials import Ending, Trial, Trials
+from workbench.checking.variations.variation import Origin, Variation
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
@@ -104,12 +110,13 @@ class Checker:
                 candidate.known["sized", case.name] = (
                     case
                     if self.device.type == "cuda" or not case.shrinks
-                    else shrunk(
+                    else small_case(
                         case,
                         candidate.cases,
                         candidate.operator,
                         candidate.function,
                         partial(self.build, candidate.operator),
+                        lambda each: self.origin(candidate, each, self.build(candidate.operator, each)).space,
                         self.limits.pin,
                     )
                 )
@@ -151,7 +158,7 @@ class Checker:
                 module=module,
                 state={k: x.requires_grad_(x.requires_grad and backward) for k, x in state.items()},
             )
-        return with_incoming(operator.reference, call, self.seed)
+        return with_incoming(operator.reference, operator.naming(call), self.seed)
 
     def build_with_out(self, operator: Operator, case: Case) -> Call:
         """Build the case as it is timed and profiled, with `out=` if it passes that."""
@@ -160,6 +167,8 @@ class Checker:
 
     def expect(self, candidate: Candidate, case: Case) -> Expected:
         sweep, call = self.sweep(candidate, case), self.build(candidate.operator, case)
+        if signature := candidate.operator.signature:
+            Space.of(signature, call, case.sizes, partial=True)
         if candidate.operator.backward and call.incoming is None:
             raise BadInput(f"case {case.name!r} has no float tensor to take a gradient of")
         expected = expect(candidate.operator, call, candidate.ulps, sweep.tolerances if sweep else ())
@@ -175,7 +184,7 @@ class Checker:
                     partial(evaluate, candidate.function, call.copy("meta")), chip_of(self.device)
                 )
             except Exception as error:
-                return replace(outcome, fault=failure.status_of(error, candidate.function))
+                return replace(outcome, fault=failure.of_error(error, candidate.function))
         return outcome
 
     def form(self, candidate: Candidate, case: Case) -> Form:
@@ -189,31 +198,34 @@ class Checker:
             candidate.known[key] = form.dtype and is_swept(operator, form.dtype, self.device, form.rank)
         return swept(operator, form.dtype, self.device) if candidate.known[key] else None
 
-    def search(self, candidate: Candidate, case: Case, expected: Expected) -> Search:
-        form, sweep, operator = self.form(candidate, case), self.sweep(candidate, case), candidate.operator
-        legality = Legality(operator.reference, expected.call)
-        formula = bool(
-            form.dtype and not sweep and sample_result(operator, form.dtype, self.device, form.rank)
-        )
-        options: dict[str, Any] = {
-            "seed": self.seed,
-            "ulps": candidate.ulps,
-            "elementwise": formula,
-            "out": case.out,
-        }
-        found = self._sizes(operator, case, expected.call, legality)
-        if unknown := [
-            each
-            for each in self.limits.pin
-            if isinstance(each, str) and not any(each in (x.sizes or ()) for x in candidate.cases)
-        ]:
+    def origin(self, candidate: Candidate, case: Case, call: Call) -> Origin:
+        """Complete the operator's signature for a case's call, or infer one."""
+        operator, declared = candidate.operator, candidate.operator.signature
+
+        def build(sizes: Mapping[str, int]) -> Call:
+            return self.build(operator, replace(case, sizes=sizes))
+
+        # A declared signature says which calls are valid, and otherwise a Case's own function does.
+        rebuild = build if case.sizes and not (declared and declared.arguments) else None
+        prober, named = Prober(operator.reference, call), case.sizes or {}
+        space = inferred(call, prober, declared, candidate.function, named, rebuild)
+        known = {*space.sizes, *(name for each in candidate.cases for name in each.sizes or ())}
+        if unknown := [each for each in self.limits.pin if isinstance(each, str) and each not in known]:
             raise BadInput(
-                f"there is no size {unknown[0]!r} to pin; give one of a Case's sizes, or a size's value"
+                f"there is no size {unknown[0]!r} to pin; give a size's value, or one of: "
+                f"{', '.join(sorted(known))}"
             )
-        start = sweep.tolerances if sweep else ()
-        return Search(
-            candidate.function, expected, found, legality, self.limits, self.device, start=start, **options
+        pins = [*self.limits.pin, *(name for name, n in named.items() if n in self.limits.pin)]
+        space = space.pinning([*space.sizes] if SIZES in self.limits.skip else pins)
+        is_declared = (
+            declared
+            and binding.by_leaf(declared.arguments, call).keys() >= call.tensors().keys() - call.state.keys()
         )
+        return Origin(space, operator.reference, self.seed, None if is_declared else prober, named, rebuild)
+
+    def trials(self, candidate: Candidate, case: Case, expected: Expected, origin: Origin) -> Trials:
+        start = sweep.tolerances if (sweep := self.sweep(candidate, case)) else ()
+        return Trials(candidate.function, expected, origin, self.device, candidate.ulps, start, case.out)
 
     def setup_hash(self, candidate: Candidate, build: Function | None) -> str:
         return source_of(
@@ -256,8 +268,33 @@ class Checker:
                 return replace(again, detail=f"in its second call: {again.detail}")
             del second
         del first
-        varied = self._is_varied(candidate, case) and (verdict or verdict.status == WRONG)
-        return self.search(candidate, case, expected).verdict(verdict) if varied else verdict
+        if self._is_varied(candidate, case) and (verdict or verdict.status == WRONG):
+            return self._with_variations(verdict, candidate, case, expected)
+        return replace(verdict, signature=candidate.operator.signature)
+
+    def _with_variations(
+        self, verdict: Verdict, candidate: Candidate, case: Case, expected: Expected
+    ) -> Verdict:
+        """Go on from a pass of the example to its variations, or shrink its failure."""
+        if not failure.is_working(self.device):
+            return verdict
+        form, sweep, operator = self.form(candidate, case), self.sweep(candidate, case), candidate.operator
+        origin = self.origin(candidate, case, expected.call)
+        trials = self.trials(candidate, case, expected, origin)
+        formula = bool(
+            form.dtype and not sweep and sample_result(operator, form.dtype, self.device, form.rank)
+        )
+        search = Search(trials, self.limits, formula)
+        if not verdict:
+            fault = search.shrink(Trial(Variation(), Ending.FAULTY, verdict=verdict, expected=expected))
+            return findings.with_signature(findings.of_fault(fault, origin), origin)
+        found = search.run()
+        verdict = (
+            findings.of_faults(found.faults, found, origin)
+            if found.faults
+            else findings.of_pass(verdict, found, origin)
+        )
+        return findings.with_signature(replace(verdict, coverage=found.coverage), origin)
 
     def _is_varied(self, candidate: Candidate, case: Case) -> bool:
         """Cases that differ only in their sizes and values share the variations of the first."""
@@ -286,7 +323,9 @@ class Checker:
         sweep = swept(operator, row.dtype, self.device).under(candidate.ulps)
         limits = Limits(skip=(SIZES, LAYOUTS)) if candidate.is_generated else self.limits
         exhaustive = self.exhaustive and self.device.type == "cuda"
-        return elementwise.check(candidate.function, sweep, self.device, exhaustive, limits, row.shape)
+        return elementwise.check(
+            candidate.function, sweep, candidate.ulps, self.device, exhaustive, limits, row.shape
+        )
 
     def _form(self, operator: Operator, case: Case) -> Form:
         if case.build is None:
@@ -321,10 +360,3 @@ class Checker:
                     dtype=parse_dtype(dtypes.pop()), shape=shapes.pop() if len(shapes) == 1 else None
                 )
         return form
-
-    def _sizes(self, operator: Operator, case: Case, call: Call, legality: Legality) -> Sizes:
-        if case.sizes:
-            return sizes.named(call, case.sizes, lambda each: self.build(operator, replace(case, sizes=each)))
-        if SIZES in self.limits.skip:
-            return Sizes({}, {}, lambda _: call)
-        return sizes.inferred(call.changed(incoming=None), legality.accepts)

@@ -11,7 +11,7 @@ from workbench.calls.case import parse_dtype
 from workbench.checking.judging import exact
 from workbench.checking.judging.judge import judge
 from workbench.checking.operator import Operator, as_operator
-from workbench.checking.running.outcome import run
+from workbench.checking.running.run import run
 from workbench.checking.variations.sweep import swept
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import elementwise

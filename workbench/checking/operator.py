@@ -9,8 +9,10 @@ from typing import Any
 import torch
 
 from workbench.calls.call import Call
+from workbench.calls.signature import Signature
 from workbench.checking.judging.exact import Oracle
 from workbench.checking.reference import mpfr
+from workbench.checking.reference.library_functions import library_function
 from workbench.errors import BadInput
 
 AS_REFERENCE = "reference"
@@ -34,6 +36,7 @@ class Operator:
     contract: what outputs must meet in place of the default, such as `Indices()` or a predicate.
     overwrites: the arguments that a candidate may leave in any state, by position or name.
     result_in: the arguments into which a candidate writes the results of a pure reference.
+    signature: the calls that are valid. By default they are inferred from an example.
     """
 
     name: str
@@ -49,11 +52,14 @@ class Operator:
     contract: Any = None
     overwrites: Arguments = None
     result_in: Arguments = None
+    signature: Signature | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.reference):
             raise TypeError(f"the reference of {self.name!r} must be callable, not {self.reference!r}")
         check_ulps(self.ulps)
+        if not isinstance(self.signature, Signature | None):
+            raise BadInput(f"signature takes a wb.Signature({{...}}), not a {type(self.signature).__name__}")
         if self.dtypes is not None and not all(isinstance(each, torch.dtype) for each in self.dtypes):
             raise TypeError(f"dtypes must be torch dtypes, such as [torch.float32], not {self.dtypes!r}")
         if inspect.isbuiltin(self.oracle):
@@ -65,7 +71,10 @@ class Operator:
 
     def oracle_for(self, dtype: torch.dtype) -> Oracle | None:
         """A float64 result has no wider reference, so MPFR stands in for it where it can."""
-        return self.oracle or (mpfr.equivalent(self.reference) if dtype == torch.float64 else None)
+        if self.oracle or dtype != torch.float64:
+            return self.oracle
+        inputs = self.inputs or len(required_parameters(self.reference))
+        return mpfr.equivalent(library_function(self.reference, inputs, torch.device("cpu")))
 
     def declared_ulps(self, dtype: torch.dtype, ulps: Ulps) -> float | None:
         """Return what `ulps`, or else the contract, allows a result. None leaves it to the reference."""
@@ -83,14 +92,20 @@ class Operator:
         """Name the call's tensors that lie in these arguments, as messages do."""
         if arguments is None:
             return []
-        names, parameters, found = list(call.tensors()), _positional(self.reference), []
+        names, found = list(call.tensors()), []
+        parameters = _positional(self.reference)[: len(call.args)]
         for each in [arguments] if isinstance(arguments, int | str) else arguments:
-            position = parameters.index(each) if each in parameters[: len(call.args)] else each
-            key = f"input {position}" if isinstance(position, int) else position
+            position = parameters.index(each) if each in parameters else each
+            key = call.name_of(position) if isinstance(position, int) else position
             if not (inside := [name for name in names if key in (name, name.partition("[")[0])]):
                 raise BadInput(f"the call has no tensor {each!r}; it has {', '.join(names)}")
             found += inside
         return found
+
+    def naming(self, call: Call) -> Call:
+        """Give a call the names of the reference's parameters, unless a module's state has one of them."""
+        names = tuple(_positional(self.reference)[: len(call.args)])
+        return call if call.state.keys() & names else call.changed(names=names)
 
     def input_count(self) -> int:
         if self.inputs is not None:
@@ -109,7 +124,7 @@ def _positional(function: Callable[..., Any], optional: bool = True) -> list[str
     function = function.forward if isinstance(function, torch.nn.Module) else function
     try:
         every = inspect.signature(torch.overrides.get_testing_overrides().get(function, function)).parameters
-    except ValueError:
+    except (ValueError, TypeError):
         return []
     positional = [p for p in every.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return [p.name for p in positional if optional or p.default is p.empty]

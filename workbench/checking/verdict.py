@@ -7,7 +7,11 @@ import pandas as pd
 import torch
 
 from workbench.calls.call import Call
+from workbench.calls.signature import Signature
 from workbench.checking.judging.error_stats import ErrorStats
+from workbench.checking.judging.mismatch import Mismatch
+from workbench.checking.running.failure import Failure
+from workbench.checking.variations.coverage import Coverage
 from workbench.errors import BadInput
 from workbench.records.format import PASSED
 from workbench.reporting import error_plot
@@ -18,12 +22,17 @@ from workbench.reporting.plots import Plot
 class Verdict:
     """The status is "passed", "wrong", "failed" or "not run", and the verdict is true only if it passed.
 
+    mismatches: the wrong elements of each output that has any.
     call: the smallest arguments that were found on which the candidate does not pass.
     candidate, reference, gradients: the errors of both in the forward pass, and in the gradients.
     tolerances: what the forward pass and the gradients were held to, in words.
     variations: how many calls of each kind were derived from the example and judged.
     refused: the variations that the candidate turned down with a clear error.
-    recipe: the `sizes` and the `variation` from which `call` can be built again.
+    recipe: the variation from which `call` can be built again, as plain data.
+    faults: a verdict for each distinct fault that the variations found, of which this is the first.
+    failure: what went wrong in the run itself, such as an error or an access out of bounds.
+    signature: the declared or inferred one. Its repr is code to paste.
+    coverage: what the variations tried, and what they did not.
     errors: after an elementwise check, the first `input` with the ULPs of `ours` and of the `reference`.
         After an exhaustive one, a row stands for the worst of 65,536 neighbours.
     values: that check's inputs and first results, which `errors` follows unless it was exhaustive.
@@ -42,6 +51,11 @@ class Verdict:
     errors: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
     values: dict[str, torch.Tensor] = field(default_factory=dict, repr=False)
     tolerances: tuple[str, ...] = field(default=("", ""), repr=False)
+    mismatches: tuple[Mismatch, ...] = field(default=(), repr=False)
+    faults: tuple["Verdict", ...] = field(default=(), repr=False)
+    failure: Failure | None = field(default=None, repr=False)
+    signature: Signature | None = field(default=None, repr=False)
+    coverage: Coverage = field(default_factory=Coverage, repr=False)
 
     def __bool__(self) -> bool:
         return self.status == PASSED

@@ -40,6 +40,9 @@ def _sizes(context: click.Context, option: click.Parameter, words: tuple[str, ..
 @click.option(
     "--size", "sizes", multiple=True, callback=_sizes, metavar="NAME=N", help="One of the problem's sizes."
 )
+@click.option(
+    "--signature", metavar="FILE.py:NAME", help="The calls that are valid. By default they are inferred."
+)
 @click.option("--backward", is_flag=True, help="Judge the gradients too.")
 @click.option(
     "--dtype",
@@ -59,8 +62,9 @@ def _sizes(context: click.Context, option: click.Parameter, words: tuple[str, ..
 )
 @click.option("--exhaustive", is_flag=True, help="All 2^32 inputs, where there are that many. Needs a GPU.")
 @click.option("--budget", type=click.IntRange(min=0), help="The most variations of the example.")
+@click.option("--seconds", type=Number(0, 1e6, min_open=True), help="The time after which no more are tried.")
 @click.option("--pin", multiple=True, metavar="SIZE", help="A size that is not varied, by name or value.")
-@click.option("--skip", multiple=True, metavar="KIND", help="A kind of variation to leave out.")
+@click.option("--skip", multiple=True, metavar="NAME", help="A variation, or a kind of them, to leave out.")
 @click.option(
     "--seed", type=click.IntRange(0, 2**32), default=0, help="That of the example and its variations."
 )
@@ -86,6 +90,8 @@ def check(location: str, sanitize: bool, timeout: float, **given: Any) -> None:
         raise click.UsageError("--size is for a --problem")
     if given["problem"] is not None and (given["example"] or given["dtypes"] or plot):
         raise click.UsageError("a --problem has its own inputs, and takes no --example, --dtype or --plot")
+    if given["signature"] and not given["example"]:
+        raise click.UsageError("--signature needs an --example")
     if plot and plot.suffix.lower() != ".png":
         raise click.UsageError(f"--plot writes a PNG file, so {plot} should end in .png")
     if given["example"] and (given["dtypes"] or plot):
@@ -129,6 +135,7 @@ def _check(
     op: str | None,
     against: str | None,
     example: str | None,
+    signature: str | None,
     problem: str | None,
     sizes: dict[str, int],
     dtypes: tuple[str, ...],
@@ -158,7 +165,7 @@ def _check(
         verdict = kernelbench.check(location, problem, sizes=sizes, **options)
         yield location, verdict.status, verdict.detail
         return
-    function, operator, given = _load(location, op, against, example)
+    function, operator, given, options["signature"] = _load(location, op, against, example, signature)
     if example:
         yield location, None, f"checking it on {example} and its variations"
         is_build = callable(given) and not isinstance(given, Case)
@@ -192,15 +199,21 @@ def _contract(word: str) -> Any:
     raise BadInput(f"a contract is Within=FRACTION, Indices[=DIM], {', '.join(plain)}, not {word!r}")
 
 
-def _load(location: str, op: str | None, against: str | None, example: str | None) -> tuple[Any, Any, Any]:
-    """Return the function, its operator and its example."""
+def _load(
+    location: str, op: str | None, against: str | None, example: str | None, signature: str | None
+) -> tuple[Any, Any, Any, Any]:
+    """Return the function, its operator, its example and its signature."""
     from workbench import catalog
     from workbench.catalog.loading import load_all
     from workbench.checking.operator import Operator, as_operator
 
     if not (example or ":" in (against or "")):
-        return *catalog.load(location, op, against)[::-1], None
-    in_files = [each for each in (location, against, example) if each and (":" in each or each is example)]
+        return *catalog.load(location, op, against)[::-1], None, None
+    in_files = [
+        each
+        for each in (location, against, example, signature)
+        if each and (":" in each or each in (example, signature))
+    ]
     found = dict(zip(in_files, load_all(*in_files), strict=True))
     function = found[location] if location in found else catalog.load(location)[1]
     if against in found:
@@ -209,4 +222,4 @@ def _load(location: str, op: str | None, against: str | None, example: str | Non
         reference = catalog.against(against) if against else catalog.load(op or "", op)[0]
     if not callable(function) or not (callable(reference) or isinstance(reference, Operator)):
         raise BadInput(f"{against if callable(function) else location} is nothing to call")
-    return function, as_operator(reference), found.get(example or "")
+    return function, as_operator(reference), found.get(example or ""), found.get(signature or "")

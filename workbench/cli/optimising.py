@@ -49,7 +49,7 @@ def _study(purpose: str, location: str, given: dict[str, Any]) -> tuple[Any, Any
     ]
     name = f"{operator.name}-{purpose}"
     return wb.Study(
-        name, operator, cases, device=given["device"], logs=given["logs"], other_layouts=False
+        name, operator, cases, device=given["device"], logs=given["logs"], skip=("sizes", "layouts")
     ), function
 
 

@@ -16,12 +16,15 @@ from torch.nn import Module
 import workbench as wb
 from workbench.backend.device import resolve, seeded
 from workbench.backend.interpreter import running_on
-from workbench.backend.launches import Launch, steering
+from workbench.backend.interpreter.trace import TooSlow
 from workbench.backend.torch_compat import pytree
 from workbench.calls.call import Call
 from workbench.checking.reference.reference_calls import calls_reference
 from workbench.checking.running import failure
-from workbench.checking.variations import plan as variations
+from workbench.checking.running.run import Conditions, run
+from workbench.checking.variations.edits import KINDS, SIZES, STATE
+from workbench.checking.variations.limits import BUDGET, Limits
+from workbench.checking.variations.limits import limits as limits_of
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.interop import kernelbench_weights as weights
@@ -80,9 +83,9 @@ def study(
 
 def _at_real_sizes(solution: Solution, posed: "Problem", passed: Verdict) -> Verdict:
     """Go on from a pass to each shrunk size at its real value, and name those that could not be tried."""
-    limits = variations.limits(**{k: posed.options[k] for k in ("budget", "skip") if k in posed.options})
+    limits = limits_of(**{k: posed.options[k] for k in ("budget", "skip") if k in posed.options})
     left = dict(posed.shrunk)
-    for name in posed.shrunk if limits.budget and variations.SIZES not in limits.skip else ():
+    for name in posed.shrunk if limits.budget and SIZES not in limits.skip else ():
         if name not in left or (other := posed.restoring(name)) is None or other.is_slow(solution):
             continue
         restored = {each: n for each, n in posed.shrunk.items() if other.sizes[each] == n}
@@ -122,7 +125,7 @@ class Problem:
     def __init__(self, path: str | Path, sizes: Mapping[str, int], options: Mapping[str, Any]) -> None:
         self.device, self._seed = resolve(options.get("device")), options.get("seed", 0)
         self._file = file = File(path, self.device)
-        pins = variations.limits(pin=options.get("pin", ())).pin
+        pins = limits_of(pin=options.get("pin", ())).pin
         for name in (*sizes, *(each for each in pins if isinstance(each, str))):
             if name not in file.numbers:
                 raise BadInput(
@@ -186,29 +189,26 @@ class Problem:
 
     def is_slow(self, solution: Solution) -> bool:
         """Say whether a solution launches more programs than the interpreter has time for."""
-
-        def note(launch: Launch) -> None:
-            if launch.programs > _MOST_PROGRAMS:
-                raise _TooSlow
-
         if self.device.type == "cpu":
             try:
-                with suppress(Exception):  # Whatever it raises is for the check to report.
-                    run = self.case.call(0, self.device).bind(self.candidate(solution))
-                    with running_on(self.device), steering(0, note), torch.no_grad():
-                        run()
-            except _TooSlow:
+                call, conditions = self.case.call(0, self.device), Conditions(most_programs=_MOST_PROGRAMS)
+                with (
+                    suppress(BadInput),
+                    torch.no_grad(),
+                ):  # A solution that cannot be built is for the check to report.
+                    run(self.candidate(solution), call, self.device, conditions=conditions)
+            except TooSlow:
                 return True
         return False
 
-    def briefly_judged(self, solution: Solution, limits: variations.Limits) -> Verdict:
+    def briefly_judged(self, solution: Solution, limits: Limits) -> Verdict:
         """Check a solution at these sizes alone."""
         try:
             candidate = self.candidate(solution)
         except BadInput as error:
             return Verdict(FAILED, str(error))
         reference = weights.with_constants(self.model, weights.unshared(candidate, self.model))
-        skip = (*limits.skip, *(each for each in variations.KINDS if each != variations.STATE))
+        skip = (*limits.skip, *(each for each in KINDS if each != STATE))
         options = {**self.options, "budget": min(limits.budget, _RESTORED_BUDGET), "skip": skip}
         return wb.check(candidate, reference, example=self.case, **options)
 
@@ -221,7 +221,7 @@ class Problem:
         }
         for fault, reason in faults.items():
             control = partial(wb.check, partial(fault, self.model), self.model, example=self.case, **limits)
-            if control(budget=0) and control(budget=self.options.get("budget", variations.BUDGET)):
+            if control(budget=0) and control(budget=self.options.get("budget", BUDGET)):
                 return f"{reason}, so it cannot tell a right kernel from a wrong one"
         return ""
 
@@ -241,10 +241,6 @@ class Problem:
 
 class _NotBuilt(BadInput):
     """A model's constructor raised."""
-
-
-class _TooSlow(BaseException):
-    """It passes through a launcher's own handlers."""
 
 
 class _ProblemStudy(Study):

@@ -1,7 +1,7 @@
 """Smaller sizes that a problem's own model accepts, found on the meta device, where nothing is allocated."""
 
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -12,22 +12,19 @@ from workbench.backend.device import memory_of, seeded
 from workbench.backend.modules import state_of
 from workbench.backend.operators import Intercepting
 from workbench.backend.torch_compat import pytree
+from workbench.calls.fitting import INTERPRETER_ELEMENTS, LEAST, Fitter, Trial
 from workbench.errors import BadInput
 from workbench.interop.kernelbench_files import File
 
 Numbers = Mapping[str, int]
 Shapes = tuple[torch.Size, ...]
 
-# The interpreter has time for tensors of about 256 by 256.
-_INTERPRETER_ELEMENTS = 1 << 16
 # A trial of one real size makes few calls, so it has time for more.
 _RESTORED_ELEMENTS = 1 << 18
 # The judge holds many float64 copies of each tensor, and a variation may double it.
 _BYTES_PER_ELEMENT = 256
 # The meta device does not make all of an operator's tests, so the CPU confirms a trial of up to this size.
 _CONFIRMED = 1 << 21
-# Halving stops here, which also spares windows, strides, paddings and dimensions.
-_LEAST = 8
 # Beside a real size that is large, the sizes that only the inputs have go further.
 _LEAST_OF_INPUTS = 4
 # A norm over a group of one or two values hardly depends on them.
@@ -37,25 +34,12 @@ _DEFINED = ("get_inputs", "get_init_inputs", "Model")
 
 
 @dataclass(frozen=True)
-class Trial:
-    """The shapes that a problem made at some sizes, as far as it got before any `error`.
-
-    arguments: those of its model's constructor, as text.
-    """
+class _Trial(Trial):
+    """`arguments` are those of the model's constructor, as text."""
 
     inputs: Shapes
     state: Shapes
-    computed: Shapes
     arguments: str
-    error: str
-
-    @property
-    def shapes(self) -> Shapes:
-        return self.inputs + self.state + self.computed
-
-    @property
-    def largest(self) -> int:
-        return max((each.numel() for each in self.shapes), default=0)
 
     @property
     def stored(self) -> int:
@@ -65,19 +49,16 @@ class Trial:
     def lone_axes(self) -> int:
         return sum(each.count(1) for each in self.shapes)
 
-    def excess(self, limit: int) -> int:
-        return sum(max(each.numel() - limit, 0) for each in self.shapes)
-
 
 class Shrinker:
-    """It halves the largest size that helps, with those that are tied to it, until every tensor is small.
+    """It finds which of a problem's numbers are sizes, and fits those to the device.
 
     given: the sizes to start from, in place of the file's.
     kept: the names of those that must stay.
     """
 
     def __init__(self, file: File, given: Numbers, kept: Collection[str]) -> None:
-        self._file, self._start, self._trials = file, {**file.numbers, **given}, dict[Any, Trial]()
+        self._file, self._start, self._trials = file, {**file.numbers, **given}, dict[Any, _Trial]()
         self._first = self._trial(self._start)
         # A model that reads its values fails on the meta device at any size, and then only the CPU can tell.
         if self._first.error and "meta" not in self._first.error.lower():
@@ -111,7 +92,7 @@ class Shrinker:
     def fitted(self, device: torch.device) -> dict[str, int]:
         """Return all the numbers, as small as the interpreter or the GPU's memory needs them."""
         room = memory_of(device) // _BYTES_PER_ELEMENT
-        limit = _INTERPRETER_ELEMENTS if device.type == "cpu" else room
+        limit = INTERPRETER_ELEMENTS if device.type == "cpu" else room
         now = self._shrunk(self._start, self._free, limit, device)
         if (largest := self._trial(now).largest) > room:
             raise BadInput(
@@ -125,7 +106,7 @@ class Shrinker:
     def restoring(self, name: str, fitted: Numbers, device: torch.device) -> dict[str, int] | None:
         """Return numbers in which this one is as it was, and the others small, if the device can run any."""
         room = memory_of(device) // _BYTES_PER_ELEMENT
-        limit, most = (_INTERPRETER_ELEMENTS, _RESTORED_ELEMENTS) if device.type == "cpu" else (room, room)
+        limit, most = (INTERPRETER_ELEMENTS, _RESTORED_ELEMENTS) if device.type == "cpu" else (room, room)
         tied = [x for x in self._tied if name in self._tied and x != name and fitted[x] != self._start[x]]
         counts = range(_MOST_PARTNERS + 1) if self._start[name] <= most else ()
         for partners in (each for count in counts for each in combinations(tied, count)):
@@ -150,43 +131,19 @@ class Shrinker:
         return BadInput(f"{self._file.path} does not run at {told or 'its own sizes'}: {trial.error}")
 
     def _shrunk(
-        self, now: dict[str, int], free: list[str], limit: int, device: torch.device, least: int = _LEAST
+        self, now: dict[str, int], free: list[str], limit: int, device: torch.device, least: int = LEAST
     ) -> dict[str, int]:
         """`least` is where halving stops for a size that only the inputs have."""
-        while self._trial(now).largest > limit:
-            better = (x for x in self._steps(now, free, device, least) if self._is_better(x, now, limit))
-            if (found := next(better, None)) is None:
-                break
-            now = found
-        return now
+        halving = {name: least if name in self.of_inputs else LEAST for name in free if name in self.sizes}
+        batches = [name for name in self._batches if name in free and device.type == "cpu"]
+        tied = [name for name in self._tied if name in free]
+        return Fitter(self._trial, halving, batches, tied, self._makes_sense).fitted(now, limit)
 
-    def _steps(
-        self, now: Numbers, free: list[str], device: torch.device, least: int
-    ) -> Iterator[dict[str, int]]:
-        """A batch goes first. Equal sizes go together if they can, since a solution may rely on a square."""
-        for name in (each for each in self._batches if each in free and now[each] > 2):
-            yield {**now, name: 2 if device.type == "cpu" else _halved(now[name])}
-        large = [
-            x for x in free if x in self.sizes and now[x] >= 2 * (least if x in self.of_inputs else _LEAST)
-        ]
-        for name in sorted(large, key=lambda each: -now[each]):
-            equal = [each for each in large if now[each] == now[name]]
-            tied = [x for x in self._tied if name in self._tied and x in free and now[x] > 3]
-            for count in range(_MOST_PARTNERS + 1):
-                for partners in combinations(tied, count):
-                    for group in (equal, [name]):
-                        yield {**now, **{each: _halved(now[each]) for each in (*group, *partners)}}
-
-    def _is_better(self, sizes: Numbers, now: Numbers, limit: int) -> bool:
-        if self._starves_a_group(sizes):
-            return False
-        trial = self._trial(sizes)
-        if trial.error != self._first.error:
-            return False
+    def _makes_sense(self, sizes: Numbers) -> bool:
         # A softmax or a norm along an axis of one element is a constant.
-        if trial.excess(limit) >= self._trial(now).excess(limit) or trial.lone_axes > self._first.lone_axes:
+        if self._starves_a_group(sizes) or self._trial(sizes).lone_axes > self._first.lone_axes:
             return False
-        return trial.largest > _CONFIRMED or not self._trial(sizes, "cpu").error
+        return self._trial(sizes).largest > _CONFIRMED or not self._trial(sizes, "cpu").error
 
     def _starves_a_group(self, sizes: Numbers) -> bool:
         """A tied number that is no size, and divides one, counts the groups into which that is split."""
@@ -197,19 +154,14 @@ class Shrinker:
             if size in self.sizes and count not in self.sizes and self._start[size] % self._start[count] == 0
         )
 
-    def _trial(self, sizes: Numbers, device: str = "meta") -> Trial:
+    def _trial(self, sizes: Numbers, device: str = "meta") -> _Trial:
         if (key := (device, *sizes.values())) not in self._trials:
             with warnings.catch_warnings(action="ignore"), seeded(torch.device("cpu"), 0), torch.no_grad():
                 self._trials[key] = _tried(self._file, sizes, torch.device(device))
         return self._trials[key]
 
 
-def _halved(n: int) -> int:
-    """A large size keeps its remainder by 16, and so its alignment."""
-    return n // 2 if n < 64 or n % 32 == 0 else n // 32 * 16 + n % 16
-
-
-def _tried(file: File, sizes: Numbers, device: torch.device) -> Trial:
+def _tried(file: File, sizes: Numbers, device: torch.device) -> _Trial:
     made: list[torch.Size] = []
 
     def note(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -236,7 +188,7 @@ def _tried(file: File, sizes: Numbers, device: torch.device) -> Trial:
         error = str(raised)
     except Exception as raised:
         error = f"{type(raised).__name__}: {str(raised).partition(chr(10))[0]}"
-    return Trial(inputs, state, tuple(made), arguments, error)
+    return _Trial(inputs + state + tuple(made), error, inputs, state, arguments)
 
 
 def _shapes(value: Any) -> Shapes:

@@ -114,7 +114,11 @@ def place_of(errors: list[BaseException], source: Source) -> str:
                 kernel.fn.__code__.co_filename,
                 kernel.starting_line_number + decorators + error.node.lineno - 1,
             )
-    return f"{_title(found[0])}, line {found[1]}" if found[0] else ""
+    return name_of_line(*found) if found[0] else ""
+
+
+def name_of_line(file: str, number: int) -> str:
+    return f"{_title(file)}, line {number}"
 
 
 def _title(file: str) -> str:

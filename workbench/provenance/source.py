@@ -51,6 +51,20 @@ def source_of(function: Any) -> Source:
     return replace(source, users=_collected(function, (*_LIBRARIES, "workbench"))) if mixed else source
 
 
+def literals_in(function: Any) -> set[int]:
+    """Return the integers in the user's own code that a function reaches."""
+    own = [
+        each for each in source_of(function).functions if not str(each.__module__).startswith("workbench.")
+    ]
+    return {n for each in own for n in each.__code__.co_consts if type(n) is int}
+
+
+def lambda_text(function: Any) -> str:
+    """Spell a function as code would refer to it: a lambda in full, and any other by its name."""
+    name = getattr(function, "__name__", repr(function))
+    return _parse(function)[0] if name == "<lambda>" else name
+
+
 def users_hash(value: Any) -> str:
     """Hash a value with the user's code in it. The workbench's own code counts by name alone."""
     return _collected(value, (*_LIBRARIES, "workbench")).hash

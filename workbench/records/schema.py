@@ -115,10 +115,15 @@ class Rival(Model):
 
 
 class Reproduction(Model):
-    """A failing call is its case at these `sizes`, changed by the `variation` of this name."""
+    """A failing call is its case at these `sizes`, with these `edits`.
+
+    edits: each one's name, targets and parameter. Logs without them have their one edit as `variation`, in
+        words.
+    """
 
     sizes: dict[str, int]
-    variation: str
+    variation: str = ""
+    edits: list[list[Any]] | None = None
 
 
 class Clocks(Model):

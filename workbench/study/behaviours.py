@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -32,7 +33,9 @@ def behaviour_of(checker: Checker, candidate: Candidate, row: Case | HardInputs)
         case = next(each for each in candidate.cases if each.name == row.name)
     judges = [operator.reference, operator.oracle, operator.hard_inputs, case.build]
     own = [each for each in judges if not str(getattr(each, "__module__", "")).startswith("workbench.")]
-    setup = (users_hash(own), contract_of(candidate), case.as_data(), checker.seed)
+    setup: tuple[Any, ...] = (users_hash(own), contract_of(candidate), case.as_data(), checker.seed)
+    if operator.signature:
+        setup += (repr(operator.signature),)
     for device in (_META, _CPU):
         with suppress(Exception):  # Whatever it raises on a real device is for the check to report.
             there = replace(checker, device=device)

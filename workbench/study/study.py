@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,14 @@ import torch
 from workbench.backend.device import platform_of, resolve
 from workbench.calls.call import Call, Function
 from workbench.calls.case import Case
+from workbench.calls.signature import Signature
+from workbench.calls.space import Invalid
 from workbench.checking.checker import Candidate, Checker
 from workbench.checking.operator import Arguments, Operator, Ulps, check_ulps
 from workbench.checking.running.failure import is_working, require_working
-from workbench.checking.variations import plan as variations
+from workbench.checking.variations import released
+from workbench.checking.variations.limits import BUDGET, SECONDS, limits
+from workbench.checking.variations.variation import Variation
 from workbench.errors import BadInput
 from workbench.profiling import ncu
 from workbench.profiling.clock import Clock
@@ -46,11 +51,10 @@ class Study:
     only: the names of the iterations to run. Others are skipped, and keep their place and their logs.
     gate: a ratio below this on any case makes `workbench run` fail.
     exhaustive: on a GPU, check all 2^32 inputs of the operators and dtypes that have that many.
-    other_layouts: whether to check on awkward sizes and strides besides those of the cases.
     compiled: whether to time the reference under torch.compile too, as a second baseline.
     rivals: other kernels by name, which are checked and timed beside each iteration.
-    backward, contract, overwrites, result_in: these are as in an Operator.
-    budget, pin, skip: these limit the variations, as in `check`.
+    signature, backward, contract, overwrites, result_in: these are as in an Operator.
+    budget, seconds, pin, skip: these limit the variations, as in `check`.
     """
 
     def __init__(
@@ -66,14 +70,15 @@ class Study:
         only: Sequence[str] = (),
         gate: float | None = None,
         exhaustive: bool = False,
-        other_layouts: bool = True,
+        signature: Signature | None = None,
         compiled: bool = False,
         rivals: Mapping[str, Functions] | None = None,
         backward: bool = False,
         contract: Any = None,
         overwrites: Arguments = None,
         result_in: Arguments = None,
-        budget: int = variations.BUDGET,
+        budget: int = BUDGET,
+        seconds: float = SECONDS,
         pin: Iterable[str | int] | str | int = (),
         skip: Iterable[str] | str = (),
     ) -> None:
@@ -83,13 +88,12 @@ class Study:
         self.folder, self.platform = self._store.folder, platform_of(self.device).label
         terms = {"backward": backward, "contract": contract, "overwrites": overwrites, "result_in": result_in}
         self.operators = {
-            key: x.declaring(**terms) for key, x in arguments.operators(name, reference).items()
+            key: x.declaring(signature=signature, **terms)
+            for key, x in arguments.operators(name, reference).items()
         }
         self._rivals = arguments.rivals(self.operators, rivals or {})
         self.cases = arguments.cases(self.operators, cases)
-        self._checker = Checker(
-            self.device, seed, exhaustive, variations.limits(budget, pin, skip, other_layouts)
-        )
+        self._checker = Checker(self.device, seed, exhaustive, limits(budget, pin, skip, seconds))
         self._timer = timer or Timer()
         self._bench = (
             Bench(self.device, Clock(self.device), self._timer, compiled)
@@ -175,10 +179,8 @@ class Study:
                 chosen = replace(chosen, sizes=result.case.sizes or None, shape=result.case.shape or None)
                 candidate = Candidate(operator, operator.reference, source_of(operator.reference), [chosen])
                 checker = replace(self._checker, seed=result.environment.seed or 0)
-                search = checker.search(candidate, chosen, checker.expect(candidate, chosen))
-                steps = result.reproduction or Reproduction(sizes={}, variation="")
-                if call := search.rebuilt(steps.sizes, steps.variation):
-                    return call
+                with suppress(Invalid):
+                    return _rebuilt(checker, candidate, result.reproduction or Reproduction(sizes={}))
         raise BadInput(
             f"the logs of {self.platform} have no failure of {iteration!r} on {case or 'any case'}"
         )
@@ -370,3 +372,15 @@ class Study:
             Candidate(self.operators[name].declaring(**terms), f, source_of(f), chosen[name], ulps)
             for name, f in functions.items()
         ]
+
+
+def _rebuilt(checker: Checker, candidate: Candidate, steps: Reproduction) -> Call:
+    [case] = candidate.cases
+    example = checker.expect(candidate, case)
+    origin = checker.origin(candidate, case, example.call)
+    if steps.edits is None:
+        variation = released.variation_of(steps.sizes, steps.variation, origin)
+    else:
+        variation = Variation.of_data(steps.sizes, steps.edits)
+    _, expected = checker.trials(candidate, case, example, origin).expected(variation)
+    return expected.given or expected.call

@@ -90,8 +90,8 @@ class Bench:
     def _blamed(self, error: Exception | str, function: Function) -> Verdict:
         if isinstance(error, str):
             return Verdict(WRONG, error)
-        status, reason = failure.status_of(error, function)
-        return Verdict(status, f"while it was timed: {reason}")
+        found = failure.of_error(error, function)
+        return Verdict(found.status, f"while it was timed: {found.reason}")
 
     def _baselines(self, expected: Expected, case: Case, call: Call) -> dict[str, Function]:
         found = {"baseline": expected.operator.reference}

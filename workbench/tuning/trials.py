@@ -10,7 +10,7 @@ from workbench.checking.checker import Candidate, Checker
 from workbench.checking.judging import exact
 from workbench.checking.judging.judge import judge
 from workbench.checking.running.fences import POISONS, Fenced
-from workbench.checking.running.outcome import run_twice
+from workbench.checking.running.run import run_twice
 from workbench.checking.verdict import Verdict
 from workbench.records.format import PASSED, WRONG
 

@@ -27,7 +27,7 @@ def accuracy_view(
         if len(reference.operators) > 1:
             raise BadInput("this study has several operators; pass one of study.operators")
         device, [reference] = reference.device, reference.operators.values()
-    verdict = check(function, reference, dtype, device=device, other_layouts=False)
+    verdict = check(function, reference, dtype, device=device, skip=("sizes", "layouts"))
     if "ours" not in verdict.errors:
         raise BadInput(f"there are no errors to show: {verdict.status}: {verdict.detail}")
     return AccuracyView(verdict)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from workbench.backend.device import chip_of
 from workbench.calls.call import Call
-from workbench.calls.case import reduced
+from workbench.checking.small_cases import reduced
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
 from workbench.profiling import inspection

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,28 +12,46 @@ from triton.runtime.interpreter import TensorHandle
 from triton.runtime.interpreter import interpreter_builder as builder
 
 from workbench.backend.interpreter import launch as interpreter_launch
+from workbench.backend.interpreter.floats import widened
 from workbench.backend.interpreter.launch import Pointer
 from workbench.backend.interpreter.memory_shadow import Clock, Shadow, span_of
+from workbench.backend.interpreter.trace import current_line
 from workbench.backend.patching import patched
 
 # A pointer's type is an object that arithmetic and broadcasting hand on, so this attribute of it tells which
 # argument a pointer came from. One that was made from an integer lacks it, and is not judged.
 _ORIGIN = "workbench_origin"
+# Two values are close within this share of the largest in their block, which is a few steps of a bfloat16.
+_CLOSE = 2.0**-6
 
 
 class MemoryFault(Exception):
-    def __init__(self, kernel: Any, reason: str) -> None:
+    """`kind` is "out of bounds", "gap" or "race"."""
+
+    def __init__(self, kernel: Any, kind: str, reason: str) -> None:
         super().__init__(f"in {kernel.__name__}, {reason}")
-        self.kernel = kernel
+        self.kernel, self.kind, self.line = kernel, kind, current_line()
+
+
+@dataclass
+class CloseRaces:
+    """Programs that write floats to one element which differ by little more than rounding.
+
+    That is no fault if every such value is right. So the run goes on, and keeps the lowest value of each, or
+    else the highest. `first` describes the first of them.
+    """
+
+    keeps_highest: bool = False
+    first: MemoryFault | None = None
 
 
 @contextmanager
-def checking_memory() -> Iterator[None]:
+def checking_memory(close: CloseRaces | None = None) -> Iterator[None]:
     """Inside this block a faulty access raises an error that a `MemoryFault` caused. A GPU is not watched."""
     run_programs = interpreter_launch.run_programs
 
     def watched(kernel: Any, program: Callable[[], Any], grid: Any, pointers: Sequence[Pointer]) -> None:
-        launch = _Launch(kernel, len(grid), pointers)
+        launch = _Launch(kernel, len(grid), pointers, close or CloseRaces())
 
         def next_program() -> None:
             launch.clock.start(builder.grid_idx)
@@ -95,8 +114,8 @@ class _Argument:
 class _Launch:
     """Each watcher gets the builder's own method, and then that method's arguments."""
 
-    def __init__(self, kernel: Any, dimensions: int, pointers: Sequence[Pointer]) -> None:
-        self.kernel, self.dimensions, self.clock = kernel, dimensions, Clock()
+    def __init__(self, kernel: Any, dimensions: int, pointers: Sequence[Pointer], close: CloseRaces) -> None:
+        self.kernel, self.dimensions, self.clock, self.close = kernel, dimensions, Clock(), close
         storages: dict[int, tuple[list[Any], dict[int, Shadow]]] = {}
         for pointer in pointers:
             views, shadows = storages.setdefault(pointer.tensor.untyped_storage().data_ptr(), ([], {}))
@@ -117,11 +136,12 @@ class _Launch:
             changed = cells[shadow.differ(cells, _active(values, mask))]
             if (gaps := shadow.gaps(changed)).size:
                 raise self._fault(
+                    "gap",
                     f"writes {argument.element(shadow.address(gaps[0]))}, which lies between the elements of "
-                    f"this view, whose strides are {argument.tensor.stride()}"
+                    f"this view, whose strides are {argument.tensor.stride()}",
                 )
-            race = shadow.racing_write(changed, even_unchanged=True)
-            self._require_order(argument, shadow, race, "writes", "gives another value")
+            if shadow.racing_write(changed, even_unchanged=True):
+                mask = self._settled(argument, shadow, cells, values, mask)
             self._require_order(argument, shadow, shadow.racing_read(changed), "writes", "reads")
             shadow.write(cells, changed)
         return store(pointers, values, mask, *rest)
@@ -151,7 +171,9 @@ class _Launch:
             return None
         width = max(1, pointers.dtype.element_ty.primitive_bitwidth // 8)
         if (stray := argument.outside(addresses, width)).size:
-            raise self._fault(f"{verb} {argument.element(stray[0])}, out of bounds: {argument.extent()}")
+            raise self._fault(
+                "out of bounds", f"{verb} {argument.element(stray[0])}, out of bounds: {argument.extent()}"
+            )
         # Accesses of different widths are kept apart, since two programs may own the halves of a word.
         if width not in argument.shadows:
             argument.shadows[width] = Shadow(argument.views, width, self.clock)
@@ -160,13 +182,42 @@ class _Launch:
     def _require_order(self, argument: _Argument, shadow: Shadow, race: Any, verb: str, other: str) -> None:
         if race:
             cell, program = race
-            raise self._fault(
-                f"{verb} {argument.element(shadow.address(cell))}, which {self._title(program)} {other}, "
-                "with no atomic between them; a GPU runs programs in any order"
+            raise self._race(
+                f"{verb} {argument.element(shadow.address(cell))}, which {self._title(program)} {other}"
             )
 
-    def _fault(self, what: str) -> MemoryFault:
-        return MemoryFault(self.kernel, f"{self._title(builder.grid_idx)} {what}")
+    def _settled(self, argument: _Argument, shadow: Shadow, cells: np.ndarray, values: Any, mask: Any) -> Any:
+        """Return the mask for a store that races with other programs' stores, if its values are close to
+        theirs.
+        """
+        kind, given = values.dtype.scalar, _active(values, mask)
+        new, old = (
+            widened(TensorHandle(x, kind)).data for x in (given, shadow.values(cells).view(given.dtype))
+        )
+        racing = shadow.written_by_others(cells) & shadow.differ(cells, given)
+        gaps = np.where(racing, np.nan_to_num(np.abs(new.astype(float) - old), nan=np.inf), -1)
+        lane = int(gaps.argmax())
+        [_, program] = shadow.racing_write(cells[lane : lane + 1], even_unchanged=True) or (0, ())
+        where = argument.element(shadow.address(cells[lane]))
+        fault = self._race(
+            f"writes {where}, which {self._title(program)} gives another value ({new[lane]:.9g} against "
+            f"{old[lane]:.9g})"
+        )
+        if (
+            not kind.is_floating()
+            or not gaps[lane] <= _CLOSE * np.abs(np.nan_to_num(new, posinf=0, neginf=0)).max()
+        ):
+            raise fault
+        self.close.first = self.close.first or fault
+        stores = np.array(mask.data, bool)
+        stores[stores] = ~racing | ((new > old) == self.close.keeps_highest)
+        return TensorHandle(stores, tl.int1)
+
+    def _race(self, what: str) -> MemoryFault:
+        return self._fault("race", f"{what}, with no atomic between them; a GPU runs programs in any order")
+
+    def _fault(self, kind: str, what: str) -> MemoryFault:
+        return MemoryFault(self.kernel, kind, f"{self._title(builder.grid_idx)} {what}")
 
     def _title(self, index: tuple[int, ...]) -> str:
         return f"program {index[: self.dimensions] if self.dimensions > 1 else index[0]}"

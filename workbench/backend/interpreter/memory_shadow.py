@@ -42,15 +42,14 @@ class Clock:
 
     def race(self, periods: np.ndarray, cells: np.ndarray) -> Race | None:
         """Find one of these cells whose period is another program's, and not ordered before the present."""
-        if not np.count_nonzero(periods):
-            return None
-        unordered = (periods > 0) & (periods < self.first)
-        if self.now > self.first:
-            unordered &= ~np.frombuffer(self._released, bool)[periods]
-        if not np.count_nonzero(unordered):
+        if not np.count_nonzero(periods) or not np.count_nonzero(unordered := self.unordered(periods)):
             return None
         lane = unordered.argmax()
         return int(cells[lane]), self._programs[periods[lane]]
+
+    def unordered(self, periods: np.ndarray) -> np.ndarray:
+        found = (periods > 0) & (periods < self.first)
+        return found & ~np.frombuffer(self._released, bool)[periods] if self.now > self.first else found
 
     def _advance(self, program: tuple[int, ...]) -> None:
         self.now += 1
@@ -83,6 +82,12 @@ class Shadow:
 
     def differ(self, cells: np.ndarray, values: np.ndarray) -> np.ndarray:
         return np.not_equal(self._memory[cells], values.view(self._memory.dtype))
+
+    def values(self, cells: np.ndarray) -> np.ndarray:
+        return self._memory[cells]
+
+    def written_by_others(self, cells: np.ndarray) -> np.ndarray:
+        return self._clock.unordered(self._last_write[cells])
 
     def gaps(self, cells: np.ndarray) -> np.ndarray:
         return cells[:0] if self._owned is None else cells[~self._owned[cells]]

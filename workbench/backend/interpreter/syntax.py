@@ -13,6 +13,7 @@ from triton.language.extra.cuda import libdevice
 from triton.runtime.interpreter import ASTTransformer, FunctionRewriter, interpreter_semantic
 from triton.runtime.jit import JITCallable
 
+from workbench.backend.interpreter import trace
 from workbench.backend.interpreter.libdevice import Unsupported
 
 _HELPERS = "_workbench_syntax"
@@ -26,7 +27,15 @@ def rewritten(function: Callable[..., Any]) -> Any:
         scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
         function = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
     function.__globals__[_HELPERS] = SimpleNamespace(
-        callee=_callee, both=_both, either=_either, holds=_holds, tensor=_tensor, negated=_negated
+        callee=_callee,
+        both=_both,
+        either=_either,
+        holds=_holds,
+        tensor=_tensor,
+        negated=_negated,
+        operand=trace.operand,
+        branch=trace.branch,
+        looping=trace.looping,
     )
     rewriter = FunctionRewriter(function)
     rewriter.ast_transformer = _Transformer()
@@ -36,6 +45,8 @@ def rewritten(function: Callable[..., Any]) -> Any:
     for name in scope.keys() - own:
         if name.startswith("__") and name != "__builtins__":
             del scope[name]
+    if not function.__globals__.get("__name__", "").startswith("triton."):
+        trace.KERNEL_CODES.add(result.__code__)
     return result
 
 
@@ -65,6 +76,21 @@ class _Transformer(ast.NodeTransformer):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         self.generic_visit(node)
         return _helper("negated", node.operand) if isinstance(node.op, ast.Not) else node
+
+    def visit_If(self, node: ast.If | ast.IfExp) -> ast.AST:
+        for each in ast.walk(node.test):
+            if isinstance(each, ast.Compare) and not isinstance(each.ops[0], ast.Is | ast.IsNot):
+                each.left, *each.comparators = (_helper("operand", x) for x in (each.left, *each.comparators))
+        self.generic_visit(node)
+        node.test = _helper("branch", node.test)
+        return node
+
+    visit_IfExp = visit_If
+
+    def visit_While(self, node: ast.While) -> ast.AST:
+        self.generic_visit(node)
+        node.test = _helper("looping", node.test)
+        return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         node.test = _helper("holds", self.visit(node.test))

@@ -3,38 +3,48 @@
 import torch
 
 from workbench.checking.judging.contracts import special_inputs
-from workbench.checking.judging.tolerance import FROM_REFERENCE
-from workbench.checking.reference.expected import Expected, Output
+from workbench.checking.judging.mismatch import Mismatch
+from workbench.checking.judging.tolerance import Source
+from workbench.checking.reference.expected import Expected
 
 # A difference of more than this share of the largest element is no matter of rounding.
 _ROUNDING = 0.01
 
 
-def hint(got: torch.Tensor, output: Output, failing: torch.Tensor, expected: Expected) -> str:
-    if expected.operator.oracle or output.tolerance.ulps < 0 or got.is_complex() or got.dtype == torch.bool:
+def hint(mismatch: Mismatch, expected: Expected) -> str:
+    got, failing, tolerance = mismatch.got, mismatch.wrong, mismatch.tolerance
+    if tolerance.source is Source.NAN:
+        return "If its inputs are always finite, declare contract=wb.FiniteInputs()."
+    if expected.operator.oracle or got.is_complex() or got.dtype == torch.bool or mismatch.excess:
         return ""
-    if output.tolerance.contracts and not output.elementwise:
+    if tolerance.source in (Source.PREDICATE, Source.MOVED) or (tolerance.contracts and not mismatch.inputs):
         return ""
-    gaps = (got.double() - output.right.double()).abs()[failing].nan_to_num(torch.inf, torch.inf)
+    gaps = (got.double() - mismatch.wanted.double()).abs()[failing].nan_to_num(torch.inf, torch.inf)
     if not got.is_floating_point():
-        longest = max((n for x in expected.call.tensors().values() for n in (x.numel(), *x.shape)), default=0)
-        if got.itemsize > 2 and not output.elementwise and ((got.long() >= 0) & (got.long() < longest)).all():
-            return " If indices of equal values are as good, declare contract=wb.Indices()."
-        rounds = any(x.is_floating_point() for x in expected.call.tensors().values()) and gaps.max() <= 1
-        return " If it may round the other way beside a tie, declare contract=wb.Quantised()." * bool(rounds)
-    if output.elementwise:
-        special = special_inputs(expected).broadcast_to(failing.shape)[failing]
-        needed = ["wb.EitherZero()"] * bool((gaps[~special] == 0).any()) + ["wb.FiniteInputs()"] * bool(
-            special.any()
-        )
-        if needed and not gaps[~special].any():
-            return f" If that does not matter, declare contract=[{', '.join(needed)}]."
-        return " That tolerance is the reference's own error; ulps= declares another." * (
-            output.tolerance.source == FROM_REFERENCE
-        )
+        return _for_integers(mismatch, gaps, expected)
+    if mismatch.inputs:
+        special = special_inputs(mismatch.inputs).broadcast_to(failing.shape)[failing]
+        excuses = {"wb.EitherZero()": (gaps[~special] == 0).any(), "wb.FiniteInputs()": special.any()}
+        if (needed := [name for name, applies in excuses.items() if applies]) and not gaps[~special].any():
+            return f"If that does not matter, declare contract=[{', '.join(needed)}]."
+        if tolerance.source is Source.REFERENCE:
+            return "That tolerance is the reference's own error; ulps= declares another."
+        return ""
     # Where the example passed, less precision is not what is amiss.
-    if expected.variation or gaps.max() > _ROUNDING * output.right.double().abs().nan_to_num(0, 0, 0).max():
+    if expected.example or gaps.max() > _ROUNDING * mismatch.wanted.double().abs().nan_to_num(0, 0, 0).max():
         return ""
     if got.itemsize == 2:
-        return " If its formula is right, declare contract=wb.AtomicSum() for atomics, or wb.Within(0.01)."
-    return " If its formula is right, it rounds as tf32 does: declare contract=wb.Within(0.01)."
+        return "If its formula is right, declare contract=wb.AtomicSum() for atomics, or wb.Within(0.01)."
+    return "If its formula is right, it rounds as tf32 does: declare contract=wb.Within(0.01)."
+
+
+def _for_integers(mismatch: Mismatch, gaps: torch.Tensor, expected: Expected) -> str:
+    got, tensors = mismatch.got, expected.call.tensors().values()
+    if not any(x.is_floating_point() for x in tensors):
+        return ""
+    longest = max(n for x in tensors for n in (x.numel(), *x.shape))
+    if got.itemsize > 2 and not mismatch.inputs and ((got.long() >= 0) & (got.long() < longest)).all():
+        return "If indices of equal values are as good, declare contract=wb.Indices()."
+    if gaps.max() <= 1:
+        return "If it may round the other way beside a tie, declare contract=wb.Quantised()."
+    return ""

@@ -1,16 +1,19 @@
 """What a user declares about outputs whose right value is not unique, or need not be so close."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from workbench.backend.operators import in_float64, name_of
-from workbench.checking.judging.bounds import outputs_in_float64
-from workbench.checking.judging.tolerance import Tolerance, near
+from workbench.calls.call import Call
+from workbench.checking.judging.tolerance import Source, Tolerance, near
+from workbench.checking.operator import Operator
 from workbench.checking.reference.expected import Expected, Output
+from workbench.checking.reference.sensitivity import outputs_in_float64
 from workbench.errors import BadInput
 
 _ROUNDERS = ("round", "floor", "ceil", "trunc")
@@ -42,7 +45,7 @@ class Within(Contract):
         sizes = output.right.double().abs().nan_to_num(0, 0, 0)
         # The results of a sweep have every size, so each is held to its own.
         limit = self.fraction * (sizes if output.elementwise or not sizes.numel() else sizes.max())
-        return replace(output.tolerance, bias=None).allowing(near(output.right, limit), self)
+        return output.tolerance.by_element().allowing(near(output.right, limit), self)
 
 
 @dataclass(frozen=True)
@@ -55,14 +58,14 @@ class EitherZero(Contract):
 
 @dataclass(frozen=True)
 class FiniteInputs(Contract):
-    """An elementwise result is not judged where one of its inputs is a NaN or an infinity."""
+    """No variation has a NaN or an infinity, and an elementwise result is not judged where an input is one."""
 
     def suits(self, output: Output) -> bool:
         return True
 
     def tolerance(self, output: Output, expected: Expected) -> Tolerance:
         return (
-            output.tolerance.allowing(lambda *_: special_inputs(expected), self)
+            output.tolerance.allowing(lambda *_: special_inputs(expected.call.args), self)
             if output.elementwise
             else output.tolerance
         )
@@ -82,7 +85,7 @@ class AtomicSum(Contract):
         # the size of the total, or where terms cancel of the root of their squares.
         terms, spread = summed(torch.ones_like), summed(torch.square).sqrt()
         limit = torch.finfo(output.right.dtype).eps * terms.sqrt() * (output.right.abs() + spread)
-        return replace(output.tolerance, bias=None).allowing(near(output.right, limit), self)
+        return output.tolerance.by_element().allowing(near(output.right, limit), self)
 
 
 @dataclass(frozen=True)
@@ -183,10 +186,13 @@ class _Predicate(Contract):
                 raise BadInput(
                     f"a predicate takes the result and then the call's arguments: {error}"
                 ) from None
-            with torch.no_grad():
-                answer = torch.as_tensor(
-                    self.function(value, *call.args, **call.kwargs, **extra), device=got.device
-                )
+            try:
+                with torch.no_grad():
+                    answer = torch.as_tensor(
+                        self.function(value, *call.args, **call.kwargs, **extra), device=got.device
+                    )
+            except Exception as error:
+                raise BadInput(f"the predicate raised {type(error).__name__}: {error}") from error
             return answer.bool() if answer.shape == got.shape else answer.bool().all()
 
         if not holds(output.reference, {each.name: each.reference for each in expected.outputs}).all():
@@ -195,15 +201,19 @@ class _Predicate(Contract):
                 f"the contract's predicate does not hold for the reference's own "
                 f"{output.name.removeprefix('the ')}{why}"
             )
-        return Tolerance(-1, "your predicate", allowances=(holds,), interval=False)
+        return Tolerance(0, Source.PREDICATE, allowances=(holds,), interval=False)
 
 
 def applied(expected: Expected) -> Expected:
     """Put the operator's declared contracts into the tolerances. float8 is always taken for quantised."""
+    if Source.NAN in (each.source for each in expected.tolerances):
+        return expected
     tolerances, declared = [], list(_declared(expected.operator.contract))
     for output in expected.outputs:
         chosen = [
-            x for key, x in declared if (x.suits(output) if key is None else output.name in _names(key))
+            x
+            for key, x in declared
+            if (x.suits(output) if key is None else output.name in _names(key, expected.call))
         ]
         if not chosen and output.reference.is_floating_point() and output.reference.itemsize == 1:
             chosen = [Quantised()]
@@ -216,20 +226,31 @@ def applied(expected: Expected) -> Expected:
 def require_known(expected: Expected) -> None:
     names = [each.name for each in expected.outputs]
     for key, contract in _declared(expected.operator.contract):
-        if not (any(map(contract.suits, expected.outputs)) if key is None else set(names) & _names(key)):
+        if not (
+            any(map(contract.suits, expected.outputs))
+            if key is None
+            else set(names) & _names(key, expected.call)
+        ):
             raise BadInput(
                 f"the contract {contract if key is None else key!r} fits none of the outputs: "
                 f"{', '.join(names)}"
             )
 
 
-def special_inputs(expected: Expected) -> torch.Tensor:
-    inputs = [~x.double().isfinite() for x in expected.call.args if isinstance(x, torch.Tensor)]
+def declares(operator: Operator, kind: type) -> bool:
+    return any(isinstance(each, kind) for _, each in _declared(operator.contract))
+
+
+def special_inputs(arguments: Sequence[Any]) -> torch.Tensor:
+    inputs = [~x.double().isfinite() for x in arguments if isinstance(x, torch.Tensor)]
     return torch.stack(torch.broadcast_tensors(*inputs)).any(0)
 
 
-def _names(key: int | str) -> set[str]:
-    return {key} if isinstance(key, str) else {f"output {key}", *["the result"] * (key == 0)}
+def _names(key: int | str, call: Call) -> set[str]:
+    """An argument goes by its parameter's name, or by its position as in `input 0`."""
+    if isinstance(key, str):
+        return {key, re.sub(r"input (\d+)", lambda found: call.name_of(int(found[1])), key)}
+    return {f"output {key}", *["the result"] * (key == 0)}
 
 
 def _declared(given: Any, key: Any = None) -> Iterator[tuple[Any, Contract]]:

@@ -64,10 +64,8 @@ class Envelope:
         if expected.random and expected.outputs[0].role == "gradient":
             return Verdict(PASSED, "")  # A random gradient can be judged only beside its own results.
         steady = all(torch.equal(*bounds) for bounds in self._bounds)
-        # Extremes are biased by their nature.
-        expected = (
-            expected if steady else expected.holding(replace(x, bias=None) for x in expected.tolerances)
-        )
+        # Extremes are biased, and far from usual, by their nature.
+        expected = expected if steady else expected.holding(x.by_element() for x in expected.tolerances)
         for side in range(1 if steady else 2):
             extremes = {
                 x.name: _values(each[side], x.reference)

@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 
-from workbench.checking.judging import bounds as reduction_tolerance
-from workbench.checking.judging import contracts, exact, ulp
-from workbench.checking.judging.error_stats import ErrorStats, error_stats, failures
-from workbench.checking.judging.tolerance import bias_of
+from workbench.checking.explaining import messages
+from workbench.checking.explaining.hints import hint
+from workbench.checking.judging import aggregate, bounds, contracts, exact, ulp
+from workbench.checking.judging.error_stats import ErrorStats, error_stats, failures, mismatch_of
+from workbench.checking.judging.mismatch import Mismatch
+from workbench.checking.judging.tolerance import Source
 from workbench.checking.reference.expected import ORACLE_BATCH, Expected, Output
 from workbench.checking.running.outcome import Outcome
 from workbench.checking.verdict import Verdict
@@ -25,7 +27,15 @@ _MOST_DISPUTED = 1 << 17
 
 def judge(outcome: Outcome, expected: Expected) -> Verdict:
     if outcome.fault:
-        return Verdict(*outcome.fault, expected.call)
+        return Verdict(outcome.fault.status, outcome.fault.reason, expected.call, failure=outcome.fault)
+    if outcome.race:
+        race, other = outcome.race
+        verdicts = [judge(each, expected) for each in (replace(outcome, race=None), other)]
+        if verdicts[0].status == verdicts[1].status != WRONG or _are_wrong_alike(*verdicts):
+            return verdicts[0]
+        return Verdict(
+            WRONG, f"{race.reason}, and not both values are within the tolerance", expected.call, failure=race
+        )
     got = expected.outputs_of(outcome)
     if fault := form_fault(outcome, got, expected) or _argument_fault(outcome, expected):
         return Verdict(WRONG, fault, expected.call)
@@ -38,12 +48,28 @@ def judge(outcome: Outcome, expected: Expected) -> Verdict:
     )
 
 
+def _are_wrong_alike(first: Verdict, second: Verdict) -> bool:
+    """Say whether two runs have the same wrong elements, so that the race between them is not to blame."""
+    pairs = list(zip(first.mismatches, second.mismatches, strict=False))
+    return bool(pairs) and all(torch.equal(a.wrong, b.wrong) for a, b in pairs if a.output == b.output)
+
+
 def compare(named: Named, expected: Expected) -> Verdict:
     """Judge the values of outputs whose form is right."""
     verdict = _compared(named, expected)
-    if verdict.status == WRONG and (wider := reduction_tolerance.with_rounding(expected)):
-        return _compared(named, wider)
+    if verdict.status == WRONG and all(map(_could_be_rounding, verdict.mismatches)):
+        for measured in bounds.with_sensitivity(expected):
+            if (verdict := _compared(named, measured)).status != WRONG:
+                break
     return verdict
+
+
+def _could_be_rounding(mismatch: Mismatch) -> bool:
+    if mismatch.tolerance.source is Source.EXACT:
+        return True
+    return mismatch.tolerance.source is Source.MEASURED and bool(
+        mismatch.got[mismatch.wrong].isfinite().all()
+    )
 
 
 def _compared(got: Named, expected: Expected) -> Verdict:
@@ -53,11 +79,11 @@ def _compared(got: Named, expected: Expected) -> Verdict:
     for part, values in _parts(expected, got):
         references = {each.name: each.reference for each in part.outputs}
         for output in part.outputs:
-            if expected.random and output.tolerance.ulps >= 0:
+            if expected.random and output.tolerance.source is not Source.PREDICATE:
                 return _not_judged(_random(output), expected)
             judged[output.name] = output
             candidate[output.name] += error_stats(values, output, part)
-            if not (part.blind or part.variation):
+            if not (part.blind or part.example):
                 reference[output.name] += error_stats(references, output, part)
         excused = part.outputs[0].tolerance.ulps == math.inf
         if any(each.failing or (each.special and excused) for each in candidate.values()):
@@ -67,16 +93,16 @@ def _compared(got: Named, expected: Expected) -> Verdict:
     if verdict.status != PASSED:
         return verdict
     for output in whole.outputs:
-        if output.tolerance.bias is not None:
-            bias, doubt = bias_of(got[output.name], output.right, output.before)
-            if abs(bias) > output.tolerance.bias + doubt:
-                detail = f"{output.name} is {abs(bias):.3%} too {'large' if bias > 0 else 'small'} throughout"
-                detail += f", and rounding explains {output.tolerance.bias:.3%}"
-                return replace(verdict, status=WRONG, detail=detail, call=expected.call)
+        bound = output.tolerance.bound
+        if bound and (excess := aggregate.excess(got[output.name], bound, output.before)):
+            differing = exact.differing(got[output.name], output.right)
+            mismatch = replace(mismatch_of(got[output.name], differing, output, whole), excess=excess)
+            detail = messages.of_mismatch(mismatch, 0, 0)
+            return replace(verdict, status=WRONG, detail=detail, call=expected.call, mismatches=(mismatch,))
     if blank := _accepting_blanks(got, whole):
         what = "zeros" if blank.before is None else "an unchanged argument"
         return _not_judged(
-            f"the tolerance of {blank.name}, {blank.tolerance}, from {blank.tolerance.source}, "
+            f"the tolerance of {blank.name}, {blank.tolerance}, from {blank.tolerance.source.value}, "
             f"would accept {what}",
             expected,
         )
@@ -102,10 +128,13 @@ def verdict_on(candidate: Stats, reference: Stats, expected: Expected) -> Verdic
     verdict = Verdict(
         PASSED, "", None, *forward, gradients=backward, tolerances=(held_to(False), held_to(True))
     )
-    for stats in candidate.values():
-        if stats.smallest:
-            detail = f"{stats.fault()}{'.' * bool(stats.smallest.hint)}{stats.smallest.hint}"
-            return replace(verdict, status=WRONG, detail=detail, call=expected.call)
+    if wrong := [(each, each.mismatch) for each in candidate.values() if each.mismatch]:
+        stats, first = wrong[0]
+        detail = ". ".join(
+            filter(None, [messages.of_mismatch(first, stats.failing, stats.inputs), hint(first, expected)])
+        )
+        mismatches = tuple(mismatch for _, mismatch in wrong)
+        return replace(verdict, status=WRONG, detail=detail, call=expected.call, mismatches=mismatches)
     if all(each.elementwise for each in expected.outputs):
         allowed = "; ".join(dict.fromkeys(map(str, expected.tolerances)))
         detail = f"{verdict.candidate.inputs} inputs, {allowed} allowed; {verdict.candidate}"
@@ -116,8 +145,8 @@ def verdict_on(candidate: Stats, reference: Stats, expected: Expected) -> Verdic
         f"{x.name}: {candidate[x.name].inputs} elements "
         + (
             "meet your predicate"
-            if x.tolerance.ulps < 0
-            else f"within {x.tolerance}, from {x.tolerance.source}"
+            if x.tolerance.source is Source.PREDICATE
+            else f"within {x.tolerance}, from {x.tolerance.source.value}"
         )
         for x in expected.outputs
     ]
@@ -147,17 +176,19 @@ def form_fault(outcome: Outcome, got: list[Any], expected: Expected) -> str | No
 
 def _argument_fault(outcome: Outcome, expected: Expected) -> str | None:
     """An argument that is an output has a tolerance, and every other must be as the reference leaves it."""
-    given, after = expected.call.tensors(), outcome.arguments.tensors()
+    given, after = (expected.given or expected.call).tensors(), outcome.arguments.tensors()
     results, free = expected.results_of(outcome), expected.writable()
     changed: dict[str, int | str] = {}
     for name, left in expected.reference.arguments.tensors().items():
-        wanted = given[name] if expected.blind else left
+        poisoned = expected.given and exact.same([left], [expected.call.tensors()[name]])
+        wanted = given[name] if expected.blind or poisoned else left
         returned = any(after[name] is each for each in results) and expected.reference.returns(left)
         if name not in free and not returned and not exact.same([after[name]], [wanted]):
             if not exact.same([wanted], [given[name]]):
                 return f"{name} is not as the reference leaves it"
             key = name.partition("[")[0]
-            changed[name] = int(key.removeprefix("input ")) if key.startswith("input ") else key
+            positions = {expected.call.name_of(i): i for i in range(len(expected.call.args))}
+            changed[name] = positions.get(key, key)
     if not (keys := tuple(dict.fromkeys(changed.values()))):
         return None
     declared = f"overwrites={keys if len(keys) > 1 else keys[0]!r}"
@@ -174,7 +205,7 @@ def _accepting_blanks(got: Named, expected: Expected) -> Output | None:
     """
 
     def accepts(output: Output) -> bool:
-        if output.elementwise or output.tolerance.ulps == math.inf:
+        if output.elementwise or output.tolerance.ulps == math.inf or output.tolerance.source is Source.NAN:
             return False
         blank = torch.zeros_like(output.right) if output.before is None else output.before
         errors = expected.errors(blank, output)
@@ -183,7 +214,9 @@ def _accepting_blanks(got: Named, expected: Expected) -> Output | None:
             if not blank.is_complex()
             else bool(errors.any())
         )
-        return differs and not failures({**got, output.name: blank}, errors, output, expected).any()
+        if not differs or failures({**got, output.name: blank}, errors, output, expected).any():
+            return False
+        return not (output.tolerance.bound and aggregate.excess(blank, output.tolerance.bound, output.before))
 
     gradients = [each for each in expected.outputs if each.role == "gradient"]
     found = next((each for each in expected.outputs if each.role != "gradient" and accepts(each)), None)

@@ -1,8 +1,8 @@
 """How far one output may be off, and why."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum
 
 import torch
 
@@ -11,39 +11,88 @@ import torch
 _ROUNDING = 4
 _EXPONENTS = 1100
 
-
-BY_CONTRACT, FROM_REFERENCE = "the declared ULPs", "the reference's own error"
-_SAMPLED, _LEAST_SAMPLE = 1 << 16, 64
-
 Allowance = Callable[[torch.Tensor, Mapping[str, torch.Tensor]], torch.Tensor]
 """Given an output, and all of them by name, an allowance marks the elements that it accepts."""
 
 
+class Source(Enum):
+    """Why a tolerance is what it is. Each value ends the sentence "It was set from"."""
+
+    CONTRACT = "the declared ULPs"
+    REFERENCE = "the reference's own error"
+    MEASURED = "the reference's own error, and how far rounding moves its result"
+    DTYPE = "the dtype alone, since the reference does not run in float64"
+    MOVED = "the reference, which only moves these values"
+    EXACT = "exact values"
+    NAN = "the NaN that it depends on"
+    PREDICATE = "your predicate"
+
+
+@dataclass(frozen=True)
+class Bound:
+    """How far each element may lie from `centre`, which is the result in float64.
+
+    relative: whether small elements are held to their own size, and not to that of a typical one.
+    typical: the size of a typical element.
+    usual: the error that rounding usually gives each element. The errors as a whole are held to this.
+    bias: how far the elements may be too large or too small on average, as a fraction.
+    """
+
+    centre: torch.Tensor
+    limit: torch.Tensor
+    relative: bool = False
+    typical: float = 0.0
+    usual: torch.Tensor | None = None
+    bias: float | None = None
+
+    def __str__(self) -> str:
+        limits = self.limit
+        if self.relative:
+            sizes = self.centre.abs()
+            limits = (limits / sizes)[sizes > limits]
+        if not (limits := limits[limits.isfinite()]).numel():
+            return "no error"
+        least, most = (f"{float(each):.2g}" for each in limits.aminmax())
+        kind = "a relative error" if self.relative else "an error"
+        return f"{kind} of {least}" if least == most else f"{kind} of {least} to {most}"
+
+
 @dataclass(frozen=True)
 class Tolerance:
-    """An element passes within `ulps`, within `absolute`, within its exponent's limit, or by an allowance.
+    """An element passes within `ulps`, within its bound, within its exponent's limit, or by an allowance.
 
-    ulps: a negative number leaves all to the allowances.
-    bias: how far the elements may be too large or too small on average, as a fraction.
     contracts: the declared ones that the allowances stand for.
     interval: whether every value between two that pass passes too.
     """
 
     ulps: float = 0.0
-    source: str = BY_CONTRACT
-    absolute: float = 0.0
+    source: Source = Source.CONTRACT
+    bound: Bound | None = None
     ulps_by_exponent: Mapping[int, float] = field(default_factory=dict)
-    bias: float | None = None
     allowances: tuple[Allowance, ...] = ()
     contracts: tuple[object, ...] = ()
     interval: bool = True
 
     def __str__(self) -> str:
-        if self.ulps < 0:
+        if self.source is Source.PREDICATE:
             return "true or false"
-        absolute = f" or an error of {self.absolute:.3g}" * bool(self.absolute)
-        more = " (more where the reference errs more)" * bool(self.ulps_by_exponent)
-        return f"{self.ulps:.10g} ULP{absolute}{more}" + "".join(f" or {each}" for each in self.contracts)
+        text = f"{self.ulps:.10g} ULP"
+        if self.ulps_by_exponent:
+            text += " (more where the reference errs more)"
+        return " or ".join(
+            map(
+                str,
+                [
+                    text,
+                    *([self.bound] if self.bound and self.source is not Source.MOVED else []),
+                    *self.contracts,
+                ],
+            )
+        )
+
+    def by_element(self) -> "Tolerance":
+        """Return the tolerance without its tests of the errors as a whole."""
+        return replace(self, bound=self.bound and replace(self.bound, usual=None, bias=None))
 
     def allowing(self, allowance: Allowance, *contract: object) -> "Tolerance":
         return replace(self, allowances=(*self.allowances, allowance), contracts=self.contracts + contract)
@@ -65,9 +114,9 @@ class Tolerance:
     def exceeded(
         self, got: torch.Tensor, exact: torch.Tensor, errors: torch.Tensor, every: Mapping[str, torch.Tensor]
     ) -> torch.Tensor:
-        failing = errors > self.ulps
-        if self.absolute:
-            failing &= ~near(exact, self.absolute)(got, every)
+        failing = errors > (-1 if self.source is Source.PREDICATE else self.ulps)
+        if self.bound:
+            failing &= ~near(self.bound.centre, self.bound.limit)(got, every)
         if self.ulps_by_exponent:
             limits = errors.new_tensor([self.ulps_by_exponent.get(each, 0) for each in range(2 * _EXPONENTS)])
             failing &= (errors > limits[_exponent(exact)]) | ~exact.isfinite() | (exact == 0)
@@ -79,23 +128,6 @@ class Tolerance:
 def near(exact: torch.Tensor, limit: torch.Tensor | float) -> Allowance:
     wide = torch.complex128 if exact.is_complex() else torch.float64
     return lambda got, _: (got.to(wide) - exact.to(wide)).abs() <= limit
-
-
-def bias_of(got: torch.Tensor, exact: torch.Tensor, before: torch.Tensor | None) -> tuple[float, float]:
-    """Return the typical relative error with its sign, and how far chance could move that.
-
-    Rounding errors cancel in it, so it shows a wrong factor that is within each element's tolerance, and
-    errors in the many small elements beside a few large ones. An update's error is relative to its size.
-    """
-    step = exact.numel() // _SAMPLED | 1
-    values, right = got.flatten()[::step].double(), exact.flatten()[::step].double()
-    change = right if before is None else right - before.flatten()[::step].double()
-    ratios = (values - right) / torch.where(change.abs() < right.abs(), change, right)
-    ratios = ratios[ratios.isfinite() & (right.abs() >= torch.finfo(exact.dtype).tiny)]
-    if len(ratios) < _LEAST_SAMPLE:
-        return 0.0, 0.0
-    low, high = ratios.quantile(ratios.new_tensor([0.25, 0.75]))
-    return float(ratios.clamp(low, high).mean()), 4 * float(high - low) / math.sqrt(len(ratios))
 
 
 def _exponent(x: torch.Tensor) -> torch.Tensor:

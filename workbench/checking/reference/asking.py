@@ -6,14 +6,13 @@ from dataclasses import replace
 import torch
 
 from workbench.calls.call import Call
-from workbench.checking.judging import bounds as reduction_tolerance
-from workbench.checking.judging import exact
-from workbench.checking.judging.tolerance import FROM_REFERENCE, Tolerance
+from workbench.checking.judging import bounds, exact
+from workbench.checking.judging.tolerance import Source, Tolerance
 from workbench.checking.operator import Operator, Ulps
-from workbench.checking.reference import oracles
+from workbench.checking.reference import oracles, sensitivity
 from workbench.checking.reference.expected import ORACLE_BATCH, Expected, Output
 from workbench.checking.running.outcome import Outcome, evaluate
-from workbench.errors import BadInput
+from workbench.errors import BadInput, ReferenceRaised
 
 
 def expect(
@@ -34,22 +33,28 @@ def expect(
     on_cpu = all(x.is_cpu for x in tensors)
     # On the CPU, torch.lcm of the minimum can kill the process.
     blind = on_cpu and operator.oracle is not None and not any(x.is_floating_point() for x in tensors)
-    reference, random = _ask(operator, call.map(torch.ones_like) if blind else call)
+    try:
+        reference, random = _ask(operator, call.map(torch.ones_like) if blind else call)
+    except Exception as error:
+        if example is None or isinstance(error, torch.OutOfMemoryError):
+            raise
+        raise ReferenceRaised from error
     outputs = tuple(_outputs(operator, call, reference))
-    expected = Expected(operator, call, reference, outputs, blind, random, example is not None)
+    whole_numbers = example.whole_numbers if example else sensitivity.whole_numbers(call)
+    expected = Expected(operator, call, reference, outputs, blind, random, example, whole_numbers)
     if not outputs:
         return expected
 
-    oracle = operator.oracle_for(expected.dtype)
+    oracle = operator.oracle_for(expected.dtype) if start else operator.oracle
     results = [each for each in outputs if each.role != "gradient"] if oracle or start else []
     references = [each.reference for each in results]
     right = [None] * len(results) if oracle else oracles.from_reference(operator.reference, call, references)
-    starts = start or (Tolerance(source=FROM_REFERENCE),) * len(results)
+    starts = start or (Tolerance(source=Source.REFERENCE),) * len(results)
     held = [
         replace(x, exact=y, tolerance=t, elementwise=True)
         for x, y, t in zip(results, right, starts, strict=True)
     ]
-    rest = [*reduction_tolerance.held_to_float64(expected, outputs[len(results) :], example)]
+    rest = [*bounds.held_to_float64(expected, outputs[len(results) :])]
     expected = replace(expected, outputs=(*held, *rest))
     if oracle and (whole or on_cpu or references[0].numel() <= 2 * ORACLE_BATCH):
         flat = expected.at(torch.arange(references[0].numel())).outputs

@@ -9,7 +9,7 @@ import torch
 from workbench.calls.call import Call
 from workbench.checking.judging import ulp
 from workbench.checking.judging.exact import Tensors, picked
-from workbench.checking.judging.tolerance import FROM_REFERENCE, Tolerance
+from workbench.checking.judging.tolerance import Source, Tolerance
 from workbench.checking.operator import Operator, Ulps
 from workbench.checking.reference import oracles
 from workbench.checking.running.outcome import Outcome
@@ -47,7 +47,9 @@ class Expected:
 
     blind: whether the reference ran on stand-ins, so that only the form of its results counts.
     random: whether the reference gives other results at each call.
-    variation: whether the Call is derived from the user's, and so is searched for gross faults alone.
+    example: what is expected of the user's own call, if this one is derived from that.
+    given: the call that the candidate gets, if that has NaNs where the reference does not look.
+    whole_numbers: the float arguments that hold whole numbers in the user's call.
     """
 
     operator: Operator
@@ -56,7 +58,14 @@ class Expected:
     outputs: tuple[Output, ...]
     blind: bool = False
     random: bool = False
-    variation: bool = False
+    example: "Expected | None" = None
+    whole_numbers: frozenset[str] = frozenset()
+    given: Call | None = None
+
+    def of_example(self, output: Output) -> Output | None:
+        return (
+            next((x for x in self.example.outputs if x.name == output.name), None) if self.example else None
+        )
 
     def results_of(self, outcome: Outcome) -> Tensors:
         """Find a candidate's results, which it may leave in its arguments."""
@@ -141,7 +150,7 @@ class Expected:
         """Widen the tolerances that are the reference's own error, so that they allow its errors here."""
         return self.holding(
             x.tolerance.covering(x.exact, self.errors(x.reference, x))
-            if x.tolerance.source == FROM_REFERENCE and x.exact is not None and not self.blind
+            if x.tolerance.source is Source.REFERENCE and x.exact is not None and not self.blind
             else x.tolerance
             for x in self.outputs
         )

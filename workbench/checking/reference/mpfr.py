@@ -51,9 +51,6 @@ def mpfr_oracle(function: Callable[..., Any]) -> Oracle:
     return oracle
 
 
-def equivalent(reference: Callable[..., Any]) -> Oracle | None:
-    """The oracle for a torch function that MPFR has too."""
-    for name in _ALIKE.split():
-        if reference is getattr(torch, name) or reference is getattr(torch.special, name, None):
-            return mpfr_oracle(getattr(gmpy2, name))
-    return None
+def equivalent(name: str | None) -> Oracle | None:
+    """The oracle for torch's function of this name, if MPFR has it too."""
+    return mpfr_oracle(getattr(gmpy2, str(name))) if name in _ALIKE.split() else None

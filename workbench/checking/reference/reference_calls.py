@@ -28,18 +28,6 @@ _MOVERS = {
     "bfloat16",
     "type_as",
 }
-_ACTIVATIONS = {
-    "celu",
-    "elu",
-    "gelu",
-    "hardswish",
-    "log_sigmoid",
-    "mish",
-    "selu",
-    "sigmoid",
-    "silu",
-    "softplus",
-}
 _ALIASES = {
     "truediv": "div",
     "true_divide": "div",
@@ -59,13 +47,6 @@ def calls_reference(function: Function, reference: Function, call: Call, device:
         with running_on(device):
             return bool(needed) and needed <= operations(function, call)
     return False
-
-
-def is_formula(reference: Function, call: Call) -> bool:
-    """Say whether a reference is made of several functions, each of which a kernel may round its own way."""
-    with _Watch() as watch:
-        call.bind(reference)()
-    return len(watch.names) > 1 or bool(_ACTIVATIONS.intersection(watch.names))
 
 
 def operations(function: Function, call: Call) -> set[str]:

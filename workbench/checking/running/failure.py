@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from traceback import walk_tb
 from typing import Any
 
 import torch
@@ -11,26 +13,54 @@ from triton.runtime.errors import OutOfResources
 from workbench.backend.interpreter.libdevice import Unsupported
 from workbench.backend.interpreter.memory_check import MemoryFault
 from workbench.backend.interpreter.syntax import lacks_source
+from workbench.backend.interpreter.trace import Line
 from workbench.errors import is_disk_full
-from workbench.provenance.refresh import place_of
+from workbench.provenance.refresh import name_of_line, place_of
 from workbench.provenance.source import source_of
 from workbench.records.format import FAILED, NOT_RUN, WRONG
 
 
-def status_of(error: BaseException, function: Any) -> tuple[str, str]:
-    """Return the status of a candidate that raised this error, and the reason."""
+@dataclass(frozen=True)
+class Failure:
+    """What a run alone shows to be amiss, without a look at its results.
+
+    kind: what tells it from other failures, such as "race" or the name of an error.
+    refused: whether the function turned its input down with a clear error.
+    in_interpreter: whether an assertion of Triton's interpreter stopped it, which a GPU would not make.
+    """
+
+    status: str
+    reason: str
+    kind: str = ""
+    line: Line | None = None
+    refused: bool = False
+    in_interpreter: bool = False
+
+
+def of_error(error: BaseException, function: Any) -> Failure:
     causes = list(_causes(error))
-    if is_disk_full(causes[-1]):  # The compiler writes to its cache, and the kernel is not to blame.
-        raise causes[-1]
-    if isinstance(fault := causes[-1], MemoryFault):
-        place = place_of(causes, source_of(fault.kernel))
-        return WRONG, f"{place}: " * bool(place) + str(fault)
-    if isinstance(causes[-1], Unsupported):
-        return NOT_RUN, str(causes[-1])
+    cause = causes[-1]
+    if is_disk_full(cause):  # The compiler writes to its cache, and the kernel is not to blame.
+        raise cause
+    if isinstance(cause, MemoryFault):
+        place = name_of_line(*cause.line) + ": " if cause.line else ""
+        return Failure(WRONG, f"{place}{cause}", cause.kind, cause.line)
+    if isinstance(cause, Unsupported):
+        return Failure(NOT_RUN, str(cause), "unsupported")
     cannot = any(
         isinstance(each, NotImplementedError | OutOfResources | torch.OutOfMemoryError) for each in causes
     )
-    return NOT_RUN if cannot else FAILED, explain(error, function)
+    frames = [frame.f_globals.get("__name__") for frame, _ in walk_tb(cause.__traceback__)]
+    in_interpreter = isinstance(cause, AssertionError) and frames[-1:] == ["triton.runtime.interpreter"]
+    refused = is_refusal(error) and not in_interpreter
+    return Failure(
+        NOT_RUN if cannot else FAILED,
+        explain(error, function),
+        type(cause).__name__,
+        None,
+        refused,
+        in_interpreter,
+    )
 
 
 def is_refusal(error: BaseException) -> bool:

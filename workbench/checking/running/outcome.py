@@ -1,38 +1,37 @@
-"""Running a Call, and all that this produces."""
+"""All that running a Call produces."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Number
 from typing import Any
 
 import torch
 
-from workbench.backend.interpreter import running_on
-from workbench.backend.interpreter.memory_check import checking_memory
+from workbench.backend.interpreter.trace import Trace
+from workbench.backend.launches import Launch
 from workbench.backend.torch_compat import gradients, pytree
 from workbench.calls.call import Call, Function
-from workbench.checking.judging import exact
-from workbench.checking.running import failure
-from workbench.checking.running.fences import POISONS, Fenced, poisoned_like
-from workbench.provenance.refresh import refreshing
-from workbench.records.format import WRONG
+from workbench.checking.running.failure import Failure
+from workbench.checking.running.fences import poisoned_like
 
 
 @dataclass(frozen=True)
 class Outcome:
     """`arguments` are as the call left them, and `gradients` go by the names that messages give them.
 
-    fault: a status and its reason, if the run alone shows that something is amiss.
-    refused: whether the function raised one of the errors that turn an input down.
+    fault: what is amiss, if the run alone shows that.
+    race: if programs wrote close values to one element, the race and the run in which the others won.
+    launches, trace: what its kernels did. Only the interpreter fills a trace.
     """
 
     arguments: Call
     returned: Any = None
     gradients: Mapping[str, torch.Tensor | None] = field(default_factory=dict)
-    fault: tuple[str, str] | None = None
-    refused: bool = False
+    fault: Failure | None = None
+    race: "tuple[Failure, Outcome] | None" = None
+    launches: Sequence[Launch] = ()
+    trace: Trace = field(default_factory=Trace)
 
     @cached_property
     def results(self) -> tuple[Any, ...]:
@@ -75,57 +74,6 @@ def evaluate(reference: Function, call: Call) -> Outcome:
     # The results are copied, since a backward pass may use their memory again.
     results = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), returned)
     return Outcome(call, results, backward(call, variables(call), returned))
-
-
-def run(
-    candidate: Function,
-    call: Call,
-    device: torch.device,
-    like: Sequence[torch.Tensor] = (),
-    within: AbstractContextManager[Any] | None = None,
-) -> Outcome:
-    """Run a candidate on these very arguments, and wait for it. `like` has the form of its results."""
-    # These tensors are freed at once, so the allocator offers their poisoned memory to the candidate.
-    poisoned_like(like)
-    try:
-        with running_on(device), within or nullcontext(), refreshing(), checking_memory():
-            outcome = evaluate(candidate, call)
-            if device.type == "cuda":
-                torch.cuda.synchronize()
-    except Exception as error:
-        return Outcome(call, fault=failure.status_of(error, candidate), refused=failure.is_refusal(error))
-    return outcome
-
-
-def run_fenced(
-    candidate: Function,
-    call: Call,
-    device: torch.device,
-    poison: int = POISONS[0],
-    within: AbstractContextManager[Any] | None = None,
-) -> Outcome:
-    """Run it on a copy, with poison in and around every tensor, which shows what it should not touch."""
-    with Fenced(poison) as fences:
-        outcome = run(candidate, call.copy(), device, within=within)
-    if not outcome.fault and fences.overrun():
-        return replace(outcome, fault=(WRONG, "it wrote outside a tensor"))
-    return outcome
-
-
-def run_twice(candidate: Function, call: Call, device: torch.device) -> Outcome:
-    """With two poisons, an element that is left unwritten differs between the runs."""
-    outcomes = []
-    for poison in POISONS:
-        outcomes.append(outcome := run_fenced(candidate, call, device, poison))
-        if outcome.fault:
-            return outcome
-    if reason := shared_memory(*outcomes):
-        return replace(outcome, fault=(WRONG, reason))
-    for first, second in zip(*(each.results for each in outcomes), strict=True):
-        if isinstance(first, torch.Tensor) and (count := int(exact.differing(first, second).sum())):
-            reason = f"{count} elements were left unwritten, or differ between runs"
-            return replace(outcome, fault=(WRONG, reason))
-    return outcome
 
 
 def shared_memory(first: Outcome, second: Outcome) -> str | None:

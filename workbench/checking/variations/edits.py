@@ -1,247 +1,88 @@
-"""The layouts, values and indices on which kernels break, as changes to a Call."""
+"""The layouts, values, ids and numbers on which kernels break, as edits of a Call."""
 
-from collections.abc import Callable, Collection, Iterator
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from workbench.calls.call import Call
-from workbench.calls.structure import (
-    distribution,
-    entangled,
-    index_bound,
-    is_data,
-    is_half_matrix,
-    is_index,
-    is_offsets,
-)
+from workbench.calls.resizing import drawn_ids, laid_like, resampled
+from workbench.calls.roles import Data, Ids, OneOf
+from workbench.calls.space import Invalid, Space
 
+KINDS = SIZES, LENGTHS, LAYOUTS, VALUES, INTEGERS, NUMBERS, STATE = (
+    "sizes", "lengths", "layouts", "values", "integers", "numbers", "state",
+)  # fmt: skip
 INCOMING = "the incoming gradient"
-HARD, FOR_ZEROS = "hard values in", "values in place of the zeros of"
-IGNORED_CLASS = -100
-
-Edit = Callable[[Tensor], Tensor | None]
-"""An edit gives a tensor's replacement, or None where it does not apply."""
 
 
-class Change(NamedTuple):
-    """`apply` gives None where the change makes no difference to a call."""
+class Edit(NamedTuple):
+    """An edit is plain data: the name of its recipe, the arguments that it changes, and perhaps a parameter."""
 
+    name: str
+    targets: tuple[str, ...]
+    parameter: Any = None
+
+    @property
+    def kind(self) -> str:
+        return RECIPES[self.name].kind
+
+
+@dataclass(frozen=True)
+class Target:
+    """One argument that an edit changes."""
+
+    name: str
+    x: Tensor
+    parameter: Any
+    space: Space
+
+    @property
+    def role(self) -> Any:
+        return self.space.roles.get(self.name)
+
+    @property
+    def bound(self) -> int:
+        return int(self.role.bounds[0](self.space.sizes))
+
+    @property
+    def spread(self) -> float:
+        return (float(self.x.float().std()) if self.x.numel() > 1 else 0) or 1.0
+
+    def drawn(self, below: int, seed: int = 0) -> Tensor:
+        generator = torch.Generator().manual_seed(seed)
+        return torch.randint(below, self.x.shape, generator=generator).to(self.x.device)
+
+
+class Recipe(NamedTuple):
+    """`change` gives a target's new values, or for a layout its new tensor, or None where it does not apply."""
+
+    kind: str
     text: str
-    apply: Callable[[Call], Call | None]
+    change: Callable[[Target], Any] = lambda _: None
 
 
-def layouts(call: Call, written: Collection[str]) -> Iterator[Change]:
-    """A tensor that is `written` cannot be broadcast."""
-    tied = entangled(call.tensors().values())
-    names = [
-        name
-        for name, x in call.tensors().items()
-        if name not in call.state and x.numel() > 1 and x.layout == torch.strided and x not in tied
-    ] + [INCOMING] * (call.incoming is not None)
-    edits = {
-        "transposed": _transposed,
-        "stepped": _stepped,
-        "padded": _padded,
-        "broadcast": _broadcast,
-        "offset": _offset,
-    }
-    for chosen in _together_and_apart(names):
-        for text, edit in edits.items():
-            own = [name for name in chosen if edit is not _broadcast or name not in written]
-            yield Change(f"{_listed(own, names)} {text}", partial(_replaced, own, edit))
+def _around(x: Tensor, shape: Iterable[int]) -> Tensor:
+    """The gaps hold NaNs, or for integers zeros, which a misread index can follow without a crash."""
+    return x.new_full(tuple(shape), torch.nan if x.is_floating_point() else 0)
 
 
-def values(call: Call, elementwise: bool) -> Iterator[Change]:
-    names = [name for name, x in call.tensors().items() if name not in call.state and is_data(x)]
-    edits: dict[str, Edit] = {
-        "times 100": lambda x: x * 100,
-        "all negative": lambda x: -x.abs() - _spread(x) / 4,
-        "of both signs": lambda x: (
-            x - x.float().mean().to(x.dtype) if (x >= 0).all() and x.max() > x.min() else None
-        ),
-        "moved from zero": lambda x: x + 4 * _spread(x),
-        "zero in part": lambda x: _filled(x, 0, max(1, len(x) // 3), 0),
-        "full of ties": lambda x: x.flatten()[_drawn(x, min(4, x.numel()))],
-        "times 0.001": lambda x: x * 1e-3,
-        "times 1e-8": lambda x: None if x.dtype == torch.float16 else x * 1e-8,
-    }
-    free = {name: x for name, x in call.tensors().items() if name not in call.state and x.is_floating_point()}
-    if tables := [name for name, x in free.items() if distribution(x)]:
-        yield Change("sharper distributions", partial(_overwritten, tables, _sharper))
-    for name in (name for name, x in free.items() if x.numel() > 1 and x.itemsize > 1 and not x.any()):
-        yield Change(
-            f"{FOR_ZEROS} {name}", partial(_overwritten, [name], lambda x: (1 + _drawn(x, 1000)) / 500)
-        )
-    for position, chosen in enumerate(_together_and_apart(names)):
-        for text, edit in edits.items():
-            yield Change(f"{_listed(chosen, names)} {text}", partial(_overwritten, chosen, edit))
-        for name in names * (position == 0):
-            yield Change(f"a run of -inf in {name}", partial(_masked, name))
-            yield Change(f"{name} moved far from zero", partial(_overwritten, [name], _far))
-            if elementwise:
-                yield Change(f"{HARD} {name}", partial(_overwritten, [name], _hard))
-
-
-def integers(call: Call) -> Iterator[Change]:
-    arguments: list[tuple[int | str, object]] = [*enumerate(call.args), *call.kwargs.items()]
-    for key, flag in arguments:
-        if type(flag) is bool:
-            yield Change(
-                f"{f'input {key}' if isinstance(key, int) else key} {not flag}", partial(_flipped, key)
-            )
-    for name, x in call.tensors().items():
-        if name in call.state or x.numel() < 2 or is_offsets(x):
-            continue
-        if is_index(x):
-            yield Change(
-                f"repeats in {name}",
-                partial(_overwritten, [name], lambda x: x.flatten()[_drawn(x, 1 + x.numel() // 8)]),
-            )
-            yield Change(f"both ends of the range in {name}", partial(_at_both_ends, name))
-            # A number among the arguments may be an index to ignore, such as that of padding.
-            numbers = [n for n in call.flatten()[0] if type(n) is int and -1 <= n < index_bound(x, call)]
-            for special in dict.fromkeys([IGNORED_CLASS, *numbers]):
-                yield Change(f"{special} in {name}", partial(with_special, name, special))
-        elif x.dtype in (torch.int8, torch.uint8, torch.int16):
-            ends = torch.tensor(
-                [torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max], dtype=x.dtype, device=x.device
-            )
-            edit = partial(
-                lambda x, ends: torch.where(_drawn(x, 2) > 0, x, ends[_drawn(x, 2, seed=1)]), ends=ends
-            )
-            yield Change(f"both ends of the range in {name}", partial(_overwritten, [name], edit))
-
-
-def with_special(name: str, special: int, call: Call) -> Call | None:
-    return _overwritten(
-        [name],
-        lambda x: x.masked_fill(torch.arange(x.numel(), device=x.device).view(x.shape) % 3 == 1, special),
-        call,
-    )
-
-
-def state(call: Call) -> Iterator[Change]:
-    if call.state:
-        yield Change("random parameters", _random_state)
-    names = [name for name, x in call.tensors().items() if x.requires_grad]
-    for name in dict.fromkeys([names[0], names[-1]]) if len(names) > 1 else ():
-        yield Change(f"no gradient for {name}", partial(_frozen, name))
-
-
-def _frozen(name: str, call: Call) -> Call:
-    return call.map(lambda x: x.detach() if x is call.tensors()[name] else x)
-
-
-def _flipped(key: int | str, call: Call) -> Call:
-    if isinstance(key, str):
-        return call.changed(kwargs={**call.kwargs, key: not call.kwargs[key]})
-    return call.changed(
-        args=tuple(not each if place == key else each for place, each in enumerate(call.args))
-    )
-
-
-def _random_state(call: Call) -> Call | None:
-    """A module's first ones and zeros hide a kernel that ignores them. A variance stays positive."""
-
-    def edit(x: Tensor) -> Tensor | None:
-        if not x.is_floating_point():
-            return None
-        noise = _drawn(x, 1 << 20, seed=x.numel() + int((x > 0).sum())) / (1 << 20)
-        return x * (0.5 + noise) if (x > 0).all() else x + (2 * noise - 1) * _spread(x)
-
-    return _overwritten(call.state, edit, call)
-
-
-def _together_and_apart(names: list[str]) -> list[list[str]]:
-    return [names] * bool(names) + [[name] for name in names] * (len(names) > 1)
-
-
-def _listed(chosen: list[str], names: list[str]) -> str:
-    return "every tensor" if len(chosen) == len(names) > 1 else " and ".join(chosen)
-
-
-def _replaced(names: Collection[str], edit: Edit, call: Call) -> Call | None:
-    chosen = [x for name, x in call.tensors().items() if name in names]
-    chosen += [x for x in call.incoming or () if x is not None and INCOMING in names]
-    edited = {x: new for x in chosen if x.numel() > 1 and (new := edit(x.detach())) is not None}
-    return call.replacing(edited) if edited else None
-
-
-def _overwritten(names: Collection[str], edit: Edit, call: Call) -> Call | None:
-    """The values go into a copy's own tensors, which keeps their layout."""
-    call = call.copy()
-    chosen = {x for name, x in call.tensors().items() if name in names and 0 not in x.stride()}
-    edited = {x: new for x in chosen if (new := edit(x.detach())) is not None}
-    for x, new in edited.items():
-        x.detach().copy_(new)
-    return call if edited else None
-
-
-def _masked(name: str, call: Call) -> Call | None:
-    """Indices into the last dimension move past the run, so that a loss stays finite."""
-    x = call.tensors()[name]
-    width, run = x.shape[-1], x.shape[-1] * 7 // 8
-    moved = [
-        key for key, each in call.tensors().items() if is_index(each) and index_bound(each, call) == width
-    ]
-    masked = _overwritten([name], lambda x: _filled(x, -1, run, -torch.inf), call)
-    past = masked and _overwritten(moved, lambda i: torch.where(i < 0, i, run + i % (width - run)), masked)
-    return past or masked
-
-
-def _at_both_ends(name: str, call: Call) -> Call | None:
-    return _overwritten([name], lambda x: _drawn(x, 2) * (index_bound(x, call) - 1), call)
-
-
-def _far(x: Tensor) -> Tensor | None:
-    """A 16-bit float has too few digits to keep both the mean and the spread."""
-    return x + 1000 * _spread(x) if x.itemsize > 2 else None
-
-
-def _sharper(x: Tensor) -> Tensor | None:
-    if (kind := distribution(x)) is None:
+def _swapped(x: Tensor, first: int, second: int) -> Tensor | None:
+    if x.dim() < -first or min(x.shape[first], x.shape[second]) < 2:
         return None
-    logs = (50 * (x.float() if kind == "logarithms" else x.float().log())).log_softmax(-1)
-    return logs if kind == "logarithms" else logs.exp()
+    return x.transpose(first, second).contiguous().transpose(first, second)
 
 
-def _hard(x: Tensor) -> Tensor:
-    """These sizes reach past where exp overflows, and stop where a cube would."""
-    reach = 10 if x.dtype == torch.float16 else 40
-    exponents = torch.where(_drawn(x, 2, seed=1) > 0, _drawn(x, 16 * reach) / 8 - reach, _drawn(x, 64) / 8)
-    return (_drawn(x, 11, seed=2) - 5).sign() * 2.0**exponents
-
-
-def _transposed(x: Tensor) -> Tensor | None:
-    return x.mT.contiguous().mT if x.dim() > 1 and min(x.shape[-2:]) > 1 else None
-
-
-def _stepped(x: Tensor) -> Tensor:
-    return _around(x, (*x.shape[:-1], 2 * x.shape[-1]))[..., ::2].copy_(x)
+def _spaced(x: Tensor, dim: int) -> Tensor:
+    """Take every second slice of a buffer that is twice as long."""
+    shape = [2 * n if each == dim % x.dim() else n for each, n in enumerate(x.shape)]
+    return _around(x, shape)[(slice(None),) * (dim % x.dim()) + (slice(None, None, 2),)].copy_(x)
 
 
 def _padded(x: Tensor) -> Tensor | None:
     return _around(x, (*x.shape[:-1], x.shape[-1] + 7))[..., : x.shape[-1]].copy_(x) if x.dim() > 1 else None
-
-
-def _offset(x: Tensor) -> Tensor:
-    return _around(x, (x.numel() + 1,))[1:].view(x.shape).copy_(x)
-
-
-def _broadcast(x: Tensor) -> Tensor | None:
-    return (
-        None
-        if is_offsets(x) or is_half_matrix(x) or (x.dim() == 1 and not x.is_floating_point())
-        else x[:1].clone().expand(x.shape)
-    )
-
-
-def _around(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """The gaps hold NaNs, or for integers zeros, which a misread index can follow without a crash."""
-    return x.new_full(shape, torch.nan if x.is_floating_point() else 0)
 
 
 def _filled(x: Tensor, dim: int, count: int, value: float) -> Tensor:
@@ -250,9 +91,215 @@ def _filled(x: Tensor, dim: int, count: int, value: float) -> Tensor:
     return filled
 
 
-def _spread(x: Tensor) -> float:
-    return (float(x.float().std()) if x.numel() > 1 else 0) or 1.0
+def _with_nan(t: Target) -> Tensor:
+    values = t.x.contiguous().clone()
+    values.view(-1)[values.numel() * 2 // 5] = (
+        torch.nan if t.parameter is None else t.parameter * (1 + 8 * t.spread + float(t.x.abs().max()))
+    )
+    return values
 
 
-def _drawn(like: Tensor, below: int, seed: int = 0) -> Tensor:
-    return torch.randint(below, like.shape, generator=torch.Generator().manual_seed(seed)).to(like.device)
+def _sharper(t: Target) -> Tensor:
+    logs = (50 * (t.x.float() if t.role.log else t.x.float().log())).log_softmax(-1)
+    return logs if t.role.log else logs.exp()
+
+
+def _hard(t: Target) -> Tensor:
+    """These sizes reach past where exp overflows, and stop where a cube would."""
+    reach = 10 if t.x.dtype == torch.float16 else 40
+    exponents = torch.where(t.drawn(2, seed=1) > 0, t.drawn(16 * reach) / 8 - reach, t.drawn(64) / 8)
+    return (t.drawn(11, seed=2) - 5).sign() * 2.0**exponents
+
+
+def _random_state(t: Target) -> Tensor | None:
+    """A module's first ones and zeros hide a kernel that ignores them. A variance stays positive."""
+    if not t.x.is_floating_point():
+        return None
+    noise = t.drawn(1 << 20, seed=t.x.numel() + int((t.x > 0).sum())) / (1 << 20)
+    return t.x * (0.5 + noise) if (t.x > 0).all() else t.x + (2 * noise - 1) * t.spread
+
+
+def _at_both_ends(t: Target) -> Tensor:
+    if isinstance(t.role, Ids) and t.role.distinct:
+        ids = drawn_ids(t.x.shape, t.bound, t.role.distinct, 1).to(t.x.device)
+        # Turning the range puts its last id first, where the shortest sequence uses it too.
+        return _as_padded(t, (ids - ids.flatten()[0] - 1) % t.bound)
+    if isinstance(t.role, Ids):
+        return _as_padded(t, t.drawn(2) * (t.bound - 1))
+    info = torch.iinfo(t.x.dtype)
+    return torch.where(t.drawn(2) > 0, t.x, torch.where(t.drawn(2, seed=1) > 0, info.max, info.min))
+
+
+def _as_padded(t: Target, ids: Tensor) -> Tensor:
+    return torch.where(t.role.live(t.x), ids.to(t.x), t.x)
+
+
+def _shared(t: Target) -> Tensor:
+    """Every row gets the ids of the first, or in one dimension every element gets one id."""
+    ids = drawn_ids(t.x.shape, t.bound, t.role.distinct or t.bound >= t.x.numel(), 2)
+    return _as_padded(t, ids[:1].expand(t.x.shape))
+
+
+def _with_id(t: Target) -> Tensor:
+    """In a block table, padding can stand only past the lengths."""
+    places = t.space.past_the_lengths(t.name, t.space.call) if t.parameter == t.role.padding else None
+    if places is None:
+        places = torch.arange(t.x.numel(), device=t.x.device).view(t.x.shape) % 3 == 1
+    return t.x.masked_fill(places, t.parameter)
+
+
+def _in_range(t: Target) -> Tensor:
+    low, high = t.role.ends(t.space.sizes)
+    fractions = t.drawn(2).double() if t.parameter == "ends" else t.drawn(1024).double() / 1023
+    return (low + (high - low) * fractions).to(t.x.dtype).clamp(low, high)
+
+
+RECIPES = {
+    "lengths": Recipe(LENGTHS, "lengths of {parameter} in {targets}"),
+    "folded": Recipe(
+        LAYOUTS,
+        "the shape {parameter}",
+        lambda t: resampled(t.x, [torch.Size(t.parameter).numel()], t.role).view(t.parameter),
+    ),
+    "transposed": Recipe(LAYOUTS, "{targets} transposed", lambda t: _swapped(t.x, -2, -1)),
+    "interleaved": Recipe(
+        LAYOUTS, "{targets} interleaved", lambda t: _spaced(t.x, 0) if t.x.dim() > 2 else None
+    ),
+    "stepped": Recipe(LAYOUTS, "{targets} stepped", lambda t: _spaced(t.x, -1)),
+    "padded": Recipe(LAYOUTS, "{targets} padded", lambda t: _padded(t.x)),
+    "permuted": Recipe(LAYOUTS, "{targets} permuted", lambda t: _swapped(t.x, -3, -2)),
+    "broadcast": Recipe(LAYOUTS, "{targets} broadcast", lambda t: t.x[:1].clone().expand(t.x.shape)),
+    "offset": Recipe(
+        LAYOUTS, "{targets} offset", lambda t: _around(t.x, [t.x.numel() + 1])[1:].view(t.x.shape).copy_(t.x)
+    ),
+    "sharper": Recipe(VALUES, "sharper distributions", _sharper),
+    "filled": Recipe(
+        VALUES, "values in place of the zeros of {targets}", lambda t: (1 + t.drawn(1000)) / 500
+    ),
+    "times 100": Recipe(VALUES, "{targets} times 100", lambda t: t.x * 100),
+    "times 8": Recipe(VALUES, "{targets} times 8", lambda t: t.x * 8),
+    "times 0.001": Recipe(VALUES, "{targets} times 0.001", lambda t: t.x * 1e-3),
+    "times 1e-8": Recipe(
+        VALUES, "{targets} times 1e-8", lambda t: None if t.x.dtype == torch.float16 else t.x * 1e-8
+    ),
+    "negative": Recipe(VALUES, "{targets} all negative", lambda t: -t.x.abs() - t.spread / 4),
+    "far below zero": Recipe(
+        VALUES, "{targets} far below zero", lambda t: -2e4 - 4e3 * (t.x.float().abs() / t.spread).clamp(max=8)
+    ),
+    "both signs": Recipe(
+        VALUES,
+        "{targets} of both signs",
+        lambda t: t.x - t.x.float().mean() if (t.x >= 0).all() and t.x.max() > t.x.min() else None,
+    ),
+    "moved": Recipe(VALUES, "{targets} moved from zero", lambda t: t.x + 4 * t.spread),
+    # A 16-bit float has too few digits to keep both the mean and the spread.
+    "moved far": Recipe(
+        VALUES, "{targets} moved far from zero", lambda t: t.x + 1000 * t.spread if t.x.itemsize > 2 else None
+    ),
+    "zeros": Recipe(VALUES, "{targets} zero in part", lambda t: _filled(t.x, 0, max(1, len(t.x) // 3), 0)),
+    "ties": Recipe(VALUES, "{targets} full of ties", lambda t: t.x.flatten()[t.drawn(min(4, t.x.numel()))]),
+    "-inf": Recipe(
+        VALUES, "a run of -inf in {targets}", lambda t: _filled(t.x, -1, t.x.shape[-1] * 7 // 8, -torch.inf)
+    ),
+    "-inf rows": Recipe(
+        VALUES,
+        "-inf in the same rows of {targets}",
+        lambda t: _filled(t.x, 0, max(1, len(t.x) // 3), -torch.inf),
+    ),
+    "nan": Recipe(VALUES, "a NaN in {targets}", _with_nan),
+    "unused nan": Recipe(VALUES, "NaN in the memory that the reference does not use", lambda t: t.x),
+    "hard": Recipe(VALUES, "hard values in {targets}", _hard),
+    "range": Recipe(VALUES, "{targets} over its range ({parameter})", _in_range),
+    "shuffled": Recipe(
+        INTEGERS,
+        "{targets} shuffled",
+        lambda t: _as_padded(t, drawn_ids(t.x.shape, t.bound, t.role.distinct or t.bound >= t.x.numel(), 3)),
+    ),
+    "repeats": Recipe(
+        INTEGERS,
+        "repeats in {targets}",
+        lambda t: _as_padded(t, t.x[t.role.live(t.x)][t.drawn(1 + int(t.role.live(t.x).sum()) // 8)]),
+    ),
+    "shared": Recipe(INTEGERS, "the same ids throughout {targets}", _shared),
+    "ends": Recipe(INTEGERS, "both ends of the range in {targets}", _at_both_ends),
+    "id": Recipe(INTEGERS, "{parameter} in {targets}", _with_id),
+    "only padding": Recipe(
+        INTEGERS, "nothing but padding in {targets}", lambda t: torch.full_like(t.x, t.role.padding)
+    ),
+    "flag": Recipe(INTEGERS, "{targets} {parameter}"),
+    "number": Recipe(NUMBERS, "{targets}={parameter}"),
+    "choice": Recipe(NUMBERS, "{targets}={parameter}"),
+    "random parameters": Recipe(STATE, "random parameters", _random_state),
+    "no gradient": Recipe(STATE, "no gradient for {targets}"),
+}
+
+
+def described(edit: Edit, space: Space) -> str:
+    role = space.roles.get(edit.targets[0]) if edit.targets else None
+    parameter = (
+        repr(role.values[edit.parameter])
+        if edit.name == "choice" and isinstance(role, OneOf)
+        else edit.parameter
+    )
+    targets = (
+        " and ".join(edit.targets)
+        if len(edit.targets) < 3
+        else f"{', '.join(edit.targets[:-1])} and {edit.targets[-1]}"
+    )
+    return RECIPES[edit.name].text.format(targets=targets, parameter=parameter)
+
+
+def applied(edit: Edit, space: Space) -> Call:
+    """Return the space's call with this edit. It is Invalid if the edit would change nothing."""
+    call, [first, *_] = space.call, edit.targets
+    if edit.name in ("flag", "number"):
+        return call.setting({first: edit.parameter})
+    if edit.name == "choice":
+        return call.setting({first: space.having(OneOf)[first].values[edit.parameter]})
+    if edit.name == "no gradient":
+        return call.map(lambda x: x.detach() if x is call.tensors()[first] else x)
+    if edit.kind == LAYOUTS:
+        return call.replacing(_changed(edit, space, call, least=2))
+    # Values go into a copy's own tensors, which keeps their layout.
+    for x, new in _changed(edit, space, call := call.copy(), least=1).items():
+        if 0 in x.stride() and x.numel() > 1:
+            call = call.replacing({x: laid_like(x, new)})
+        else:
+            x.detach().copy_(new)
+    return _past_the_run(first, space, call) if edit.name == "-inf" else call
+
+
+def _changed(edit: Edit, space: Space, call: Call, least: int) -> dict[Tensor, Tensor]:
+    chosen = [(name, x) for name, x in call.tensors().items() if name in edit.targets]
+    chosen += [(INCOMING, x) for x in call.incoming or () if x is not None and INCOMING in edit.targets]
+    change = RECIPES[edit.name].change
+    found = {
+        x: change(Target(name, x.detach(), edit.parameter, space)) for name, x in chosen if x.numel() >= least
+    }
+    if not (found := {x: new for x, new in found.items() if new is not None}):
+        raise NotApplicable
+    return found
+
+
+class NotApplicable(Invalid):
+    """An edit that would change nothing is left out, and is not counted as dropped."""
+
+
+def _past_the_run(name: str, space: Space, call: Call) -> Call:
+    """Ids into the last dimension move past a run of -inf, so that a loss stays finite."""
+    width, last = call.tensors()[name].shape[-1], space.roles[name].axes[-1]
+    run = width * 7 // 8
+    for key, role in space.having(Ids).items():
+        if role.bounds[0].text == last.text:
+            ids = call.tensors()[key]
+            ids.copy_(torch.where(role.live(ids), run + ids % (width - run), ids))
+    return call
+
+
+def free_floats(space: Space) -> list[str]:
+    tensors = space.call.tensors()
+    return [
+        name
+        for name in space.having(Data)
+        if tensors[name].is_floating_point() and tensors[name].itemsize > 1 and tensors[name].numel() > 1
+    ]

@@ -1,6 +1,8 @@
-"""Checking an elementwise function in one dtype: on its sweep, in awkward layouts, and on every input."""
+"""Checking an elementwise function in one dtype: on its sweep, in other shapes and layouts, and on every
+input.
+"""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -10,27 +12,34 @@ import pandas as pd
 import torch
 
 from workbench.backend.torch_compat import pytree
-from workbench.calls.call import Call, Function
+from workbench.calls.call import Function
+from workbench.calls.signature import Signature
+from workbench.calls.space import Space
+from workbench.checking.explaining import findings
 from workbench.checking.judging.error_stats import ErrorStats
 from workbench.checking.judging.judge import compare, judge
-from workbench.checking.judging.tolerance import FROM_REFERENCE
+from workbench.checking.operator import Ulps
+from workbench.checking.reference.asking import expect
 from workbench.checking.reference.expected import Expected
-from workbench.checking.running.outcome import evaluate, run_twice
+from workbench.checking.running.run import run_twice
 from workbench.checking.variations import exhaustive as all_inputs
-from workbench.checking.variations.plan import LAYOUTS, SIZES, Limits
+from workbench.checking.variations.edits import SIZES, STATE
+from workbench.checking.variations.limits import Limits
+from workbench.checking.variations.search import Search
+from workbench.checking.variations.trials import Trials
+from workbench.checking.variations.variation import Origin
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.kernels.elementwise.promotion import dtype_name
 
-View = Callable[[torch.Tensor], torch.Tensor]
-
 _MOST_LISTED = 32
-_LENGTHS = (1, 17, 1023, 4099)
+_LENGTH = 1023
 
 
 def check(
     function: Function,
     sweep: Expected,
+    ulps: Ulps,
     device: torch.device,
     exhaustive: bool,
     limits: Limits,
@@ -38,13 +47,13 @@ def check(
 ) -> Verdict:
     """Judge a function on a sweep, which is laid into the form of `shape` if that has several dimensions."""
     operator, dtype = sweep.operator, sweep.call.args[0].dtype
-    # Each awkward call has a size of its own, so none can be tried where sizes must stay.
+    # Each other shape has a size of its own, so none can be tried where sizes must stay.
     any_size = SIZES not in limits.skip and not limits.pin
     if shape and len(shape) > 1:
         function, any_size = partial(_in_form, function, shape), False
     verdict = _on_sweep(function, sweep, device)
-    if verdict and any_size and (failure := _in_layouts(function, sweep, device, limits)) is not None:
-        verdict = replace(verdict, status=failure.status, detail=failure.detail, call=failure.call)
+    if verdict and any_size:
+        verdict = _in_other_shapes(verdict, function, sweep, ulps, device, limits)
     # A kernel that only errs in value goes on, so that the counts and the smallest input are final.
     if exhaustive and all_inputs.applies(sweep.call) and (verdict or verdict.candidate.failing):
         verdict = replace(all_inputs.check(function, sweep, device), values=verdict.values)
@@ -97,41 +106,28 @@ def _listed(stats: ErrorStats, sweep: Expected) -> ErrorStats:
     return replace(stats, errors=stats.errors.cpu(), misrounded_bits=positions)
 
 
-def _in_layouts(function: Function, sweep: Expected, device: torch.device, limits: Limits) -> Verdict | None:
-    """Return the first failure on awkward sizes and layouts, which are filled with the sweep's elements."""
-    generator = torch.Generator().manual_seed(0)
-    for kind, name, shape, views in _layouts(len(sweep.call.args)):
-        if kind in limits.skip:
-            continue
-        picks = torch.randint(len(sweep.call.args[0]), (prod(shape),), generator=generator)
-        expected = sweep.at(picks.view(shape))
-        call = Call(*(view(x) for view, x in zip(views, expected.call.args, strict=True)))
-        outcome = run_twice(function, call, device)
-        # Refusing a layout is no fault, but misreading it is.
-        if outcome.refused and not all(x.is_contiguous() for x in call.args):
-            continue
-        if not (sweep.blind or outcome.fault) and sweep.tolerances[0].source == FROM_REFERENCE:
-            # torch's vector and scalar loops can disagree, so it is asked again in this layout.
-            again = evaluate(sweep.operator.reference, call).results
-            expected = expected.on(call, again, [each.right for each in expected.outputs])
-        if not (verdict := judge(outcome, replace(expected, call=call))):
-            way_out = f"If that is never asked of it, skip={kind!r} leaves such calls out."
-            return replace(verdict, detail=f"{name}: {verdict.detail.rstrip('.: ')}. {way_out}")
-    return None
-
-
-def _layouts(count: int) -> Iterator[tuple[str, str, tuple[int, ...], list[View]]]:
-    def same(x: torch.Tensor) -> torch.Tensor:
-        return x
-
-    def transposed(x: torch.Tensor) -> torch.Tensor:
-        return x.t().contiguous().t()
-
-    for size in _LENGTHS:
-        yield SIZES, f"length {size}", (size,), [same] * count
-    yield LAYOUTS, "shape (3, 5, 7)", (3, 5, 7), [same] * count
-    yield LAYOUTS, "last input transposed", (33, 65), [*[same] * (count - 1), transposed]
-    if count > 1:
-        yield LAYOUTS, "all inputs transposed", (33, 65), [transposed] * count
-    yield LAYOUTS, "every second element", (515,), [lambda x: x.repeat_interleave(2)[::2]] * count
-    yield LAYOUTS, "padded rows", (9, 70), [lambda x: torch.cat([x, x[:, :31]], 1)[:, :70]] * count
+def _in_other_shapes(
+    passed: Verdict, function: Function, sweep: Expected, ulps: Ulps, device: torch.device, limits: Limits
+) -> Verdict:
+    """Some of the sweep's elements make an example, which is varied as any other."""
+    operator, generator = sweep.operator, torch.Generator().manual_seed(0)
+    picks = torch.randint(len(sweep.call.args[0]), (_LENGTH,), generator=generator)
+    call = operator.naming(sweep.at(picks).call)
+    origin = Origin(Space.of(Signature(dict.fromkeys(call.tensors(), "length")), call), operator.reference)
+    example = expect(operator, call, ulps, sweep.tolerances)
+    trials = Trials(function, example, origin, device, ulps, sweep.tolerances)
+    found = Search(trials, Limits(skip=(*limits.skip, STATE), seconds=limits.seconds), any_shape=True).run()
+    if found.faults:
+        fault = findings.of_faults(found.faults, found, origin)
+        return replace(
+            passed,
+            status=fault.status,
+            detail=fault.detail,
+            call=fault.call,
+            faults=fault.faults,
+            mismatches=fault.mismatches,
+            failure=fault.failure,
+        )
+    refused = findings.of_pass(passed, found, origin).refused
+    more = f". It refused {len(refused)} other calls, such as {refused[0]}" if refused else ""
+    return replace(passed, detail=passed.detail + more, refused=refused, coverage=found.coverage)

@@ -8,13 +8,15 @@ import torch
 
 from workbench.calls.call import Call, Function
 from workbench.checking.judging import exact
-from workbench.checking.judging.error_stats import ErrorStats, error_stats, failures, magnitude
+from workbench.checking.judging.error_stats import ErrorStats, error_stats, failures
 from workbench.checking.judging.exact import Tensors
 from workbench.checking.judging.judge import judge, verdict_on
-from workbench.checking.judging.tolerance import FROM_REFERENCE
+from workbench.checking.judging.mismatch import magnitude
+from workbench.checking.judging.tolerance import Source
 from workbench.checking.reference import oracles
 from workbench.checking.reference.expected import ORACLE_BATCH, Expected
-from workbench.checking.running.outcome import evaluate, run
+from workbench.checking.running.outcome import evaluate
+from workbench.checking.running.run import run
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.progress import progress
@@ -40,7 +42,7 @@ def chunks(dtype: torch.dtype, count: int, device: torch.device) -> Iterator[lis
 def check(function: Function, sweep: Expected, device: torch.device) -> Verdict:
     """Judge every input. The verdict's table has the worst errors of each run of neighbours."""
     # Where the reference's errors set the tolerance, all of them have to be known first.
-    for chunk in _screened(sweep, device) if sweep.tolerances[0].source == FROM_REFERENCE else ():
+    for chunk in _screened(sweep, device) if sweep.tolerances[0].source is Source.REFERENCE else ():
         sweep = sweep.holding(chunk.holding(sweep.tolerances).learnt().tolerances)
     candidate, reference, rows = ErrorStats(), ErrorStats(), []
     for chunk in _screened(sweep, device):

@@ -1,138 +1,304 @@
-"""From one example, the calls that break kernels, with the likeliest first."""
+"""From one example, the variations that break kernels, with the likeliest of each kind first."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain, zip_longest
-from math import log2
+from typing import TypeVar
 
-from workbench.backend.launches import Launch
-from workbench.calls.call import Call
-from workbench.calls.sizes import Sizes
-from workbench.checking.variations import edits as changes
-from workbench.checking.variations.edits import Change
-from workbench.checking.variations.legality import Legality
-from workbench.errors import BadInput
+import torch
 
-KINDS = SIZES, LAYOUTS, VALUES, INTEGERS, STATE = "sizes", "layouts", "values", "integers", "state"
-BUDGET = 60
-# No variation makes a tensor larger than this, or than twice the largest that the example makes.
-_MOST_ELEMENTS = 1 << 22
+from workbench.calls.fitting import sketched
+from workbench.calls.roles import Between, Data, Distribution, Ids, Lengths, Offsets, OneOf
+from workbench.calls.signature import FIXED
+from workbench.calls.space import Invalid, Space
+from workbench.checking.variations.edits import INCOMING, Edit, free_floats
+from workbench.checking.variations.variation import Origin, Variation
+
+Item = TypeVar("Item")
+
 # These are odd, and lie just past limits: 16 bits, a large block, and what the interpreter has time for.
 _FAR = {"cuda": (70001, 16411, 4099, 1031), "cpu": (8209, 1031, 263, 67)}
+_MOST_CHOICES = 8
 
 
 @dataclass(frozen=True)
-class Limits:
-    """How many variations are judged at most, the sizes that stay, and the kinds that are left out."""
+class Hints:
+    """Where a kernel's own edges lie: its blocks, the sizes of its grids, and the numbers in its source."""
 
-    budget: int = BUDGET
-    pin: tuple[str | int, ...] = ()
-    skip: tuple[str, ...] = ()
-
-
-def limits(
-    budget: int = BUDGET,
-    pin: Iterable[str | int] | str | int = (),
-    skip: Iterable[str] | str = (),
-    other_layouts: bool = True,
-) -> Limits:
-    pinned, skipped = ((each,) if isinstance(each, str | int) else tuple(each) for each in (pin, skip))
-    if type(budget) is not int or budget < 0:
-        raise BadInput(f"budget is a number of variations from 0, not {budget!r}")
-    if unknown := [each for each in skipped if each not in KINDS]:
-        raise BadInput(
-            f"there is no kind of variation {unknown[0]!r} to skip; choose from {', '.join(KINDS)}"
-        )
-    return Limits(budget, pinned, (*map(str, skipped), *(() if other_layouts else (SIZES, LAYOUTS))))
+    blocks: Sequence[int] = ()
+    grids: Sequence[int] = ()
+    literals: Sequence[int] = ()
 
 
-@dataclass(frozen=True)
-class Variation:
-    """The example at other `sizes`, perhaps with a `change`, under one configuration of its autotuners.
-
-    about: the size that it tries, where the others are only small.
-    """
-
-    kind: str
-    sizes: Mapping[str, int] = field(default_factory=dict)
-    change: Change | None = None
-    about: str = ""
-    configuration: int | None = None
+def in_turn(*queues: Iterable[Item]) -> Iterator[Item]:
+    return (each for each in chain.from_iterable(zip_longest(*queues)) if each is not None)
 
 
-def ragged(sizes: Sizes) -> dict[str, list[int]]:
+def ragged(origin: Origin) -> dict[str, list[int]]:
     """Give each size small values to try in turn: first one that no tile divides, and then a round one."""
-    first = {
-        name: {0: 150 if n >= 128 else 38, 1: 13}.get(sizes.depths[name], 3)
-        for name, n in sizes.given.items()
-    }
+    of_sequences, found = _of_sequences(origin.space), {}
+    for name, n in origin.sizes.items():
+        depth = origin.depth(name)
+        if name in of_sequences:
+            values = [min(n, of_sequences[name])]
+        elif depth == 0:
+            values = [150 if n >= 128 else 38, min(n, 128)]
+        else:
+            values = [13, min(n, 128)] if depth == 1 and not of_sequences else [3, min(n, 2)]
+        found[name] = [origin.space.nearest(name, each) for each in values]
+    return found
+
+
+def _of_sequences(space: Space) -> dict[str, int]:
+    """Give the sizes that the lengths depend on, each with the most that a small call needs."""
+    found: dict[str, int] = {}
+    for role in space.having(Offsets | Lengths).values():
+        names = role.bounds[0].names
+        found |= dict.fromkeys(names, 300 if len(names) == 1 else 32)
+        found |= {name: 5 for size in role.axes for name in size.names}
     return {
-        name: [first[name], min(n, 128 if sizes.depths[name] < 2 else 2)] for name, n in sizes.given.items()
+        name: 200 for role in space.having(Ids).values() for name in role.bounds[0].names if found
+    } | found
+
+
+def of_sizes(origin: Origin, base: Mapping[str, int], hints: Hints, device: str) -> Iterator[Variation]:
+    """Take the sizes in turn."""
+    of_sequences = _of_sequences(origin.space)
+    factors = {
+        x
+        for role in origin.space.roles.values()
+        for size in role.axes
+        if len(size.names) > 1
+        for x in size.names
     }
-
-
-def of_sizes(
-    sizes: Sizes, base: Mapping[str, int], launches: Sequence[Launch], device: str
-) -> Iterator[Variation]:
-    """Take the sizes in turn. The kernel's own blocks and grids say where its edges are."""
-    blocks = sorted(
-        {n for each in launches for n in each.constants if 16 <= n <= 8192 and not n & n - 1}, reverse=True
-    )
-    grids = sorted({each.programs for each in launches if 1 < each.programs <= 1024})
 
     def tries(name: str) -> Iterator[Variation]:
-        size = sizes.given[name]
-        power = min(1 << (size - 1).bit_length(), 4096 if device == "cuda" or not sizes.depths[name] else 32)
+        size, depth = origin.sizes[name], origin.depth(name)
+        power = min(1 << (size - 1).bit_length(), 4096 if device == "cuda" or not depth else 32)
         hinted = [
-            *(block + 1 for block in blocks[:2]),
-            *(2 * grid + 1 for grid in grids[:1]),
-            *(2 * block for block in blocks[-1:]),
+            *(block + 1 for block in hints.blocks[:2]),
+            *(2 * grid + 1 for grid in hints.grids[:1]),
+            *(2 * block for block in hints.blocks[-1:]),
+            *(literal + 1 for literal in hints.literals[:3]),
         ]
-        wanted = (
-            [1, power + 1, 34, *hinted[:1], power - 1, 3, *hinted[1:]]
-            if sizes.depths[name] < 2
-            else [1, size + 1]
-        )
-        for each in dict.fromkeys(wanted):
+        if isinstance(choices := origin.space.signature.sizes.get(name), Sequence):
+            wanted = [*choices[:: max(1, len(choices) // _MOST_CHOICES)], choices[-1]]
+        elif name in of_sequences:
+            wanted = [1, 2 * size, size + 1]
+        elif name in factors:
+            wanted = [1, 7, 3, 17, size + 1]
+        else:
+            wanted = (
+                [1, power + 1, 34, *hinted[:1], power - 1, 3, *hinted[1:]] if depth < 2 else [1, size + 1]
+            )
+        for each in dict.fromkeys(origin.space.nearest(name, n) for n in wanted):
             if each != base.get(name, size):
-                yield Variation(SIZES, {**base, name: each}, about=name)
+                yield Variation({**base, name: each}, about=name)
 
-    return in_turn(*map(tries, sizes.given))
-
-
-def far(
-    name: str, sizes: Sizes, base: Mapping[str, int], legality: Legality, example: Call, device: str
-) -> Iterator[Variation]:
-    """Yield far larger values of one size, the largest first, of those whose tensors fit the limit."""
-    others = {key: min(n, 3) if sizes.depths[key] and n != sizes.given[key] else n for key, n in base.items()}
-    try:
-        small, large = (legality.largest(sizes.at({**others, name: n})) for n in (256, 512))
-    except Exception:  # A case's own function may refuse any size.
-        return
-    most = most_elements(example)
-    for size in (4 * sizes.given[name] + 5, *_FAR[device])[sizes.given[name] < 1 << 14 :]:
-        # A tensor that only doubles so far may hide one that grows with the square.
-        if (
-            small
-            and large
-            and size > sizes.given[name]
-            and large * (size / 512) ** (2 if log2(large / small) > 1.01 else 1) <= most
-        ):
-            yield Variation(SIZES, {**others, name: size}, about=name)
+    return in_turn(*map(tries, origin.sizes))
 
 
-def most_elements(example: Call) -> int:
-    return max([_MOST_ELEMENTS, *(2 * x.numel() for x in example.tensors().values())])
-
-
-def of_changes(call: Call, written: Collection[str], elementwise: bool) -> dict[str, list[Change]]:
-    return {
-        VALUES: [*changes.values(call, elementwise)],
-        LAYOUTS: [*changes.layouts(call, written)],
-        INTEGERS: [*changes.integers(call)],
-        STATE: [*changes.state(call)],
+def far(name: str, origin: Origin, base: Mapping[str, int], device: str) -> Iterator[Variation]:
+    """Yield far larger values of one size, the largest first, of those at which the reference stays small."""
+    given = origin.sizes[name]
+    others = {
+        key: origin.space.nearest(key, min(n, 3)) if origin.depth(key) and n != origin.sizes[key] else n
+        for key, n in base.items()
     }
+    for n in dict.fromkeys(
+        origin.space.nearest(name, n) for n in (4 * given + 5, *_FAR[device])[given < 1 << 14 :]
+    ):
+        variation = Variation({**others, name: n}, about=name)
+        if n > given and _largest(origin, variation) <= origin.most_elements:
+            yield variation
 
 
-def in_turn(*queues: Iterable[Variation]) -> Iterator[Variation]:
-    return filter(None, chain.from_iterable(zip_longest(*queues)))
+def _largest(origin: Origin, variation: Variation) -> float:
+    """Count the elements of the largest tensor that the call or its reference would make."""
+
+    def run() -> None:
+        call = origin.build({**origin.named, **variation.sizes}) if origin.build else None
+        (call or origin.space.at(variation.sizes).call).copy("cpu").bind(origin.reference)()
+
+    try:
+        if not origin.build:
+            origin.space.at(variation.sizes, most_elements=origin.most_elements)
+    except Invalid:
+        return float("inf")
+    return sketched(run).largest
+
+
+def of_lengths(space: Space, hints: Hints) -> Iterator[tuple[Edit, ...]]:
+    """Yield what a scheduler sends: empty, short and long sequences, and those beside a page or a block."""
+    names = list(space.having(Offsets | Lengths))
+    pages = [found[1] for table in space.having(Ids) if (found := space.span_of_entry(table))]
+    blocks = [n for n in hints.blocks if n <= 256]
+    edges = list(
+        dict.fromkeys(n for n in (*pages, *blocks, *(n for n in hints.literals if n <= 256), 16) if n > 1)
+    )
+    long = 2 * max([128, *(n for n in hints.blocks if n <= 1024)]) + 5
+    patterns = [
+        [0, 5, 0, 0, edges[0] + 3, 0],
+        [3, long, 2],
+        [2, 3, 1],
+        [edges[0] - 1, edges[0], edges[0] + 1, 1],
+        [1, 1, 1, 1],
+        [0, 2, 1],
+        *([n + 1, n - 1, 2 * n, n] for n in edges[1:3]),
+        [2 * edges[0]] * 2,
+        [edges[0] + 7],
+        [1 + 5 * each % 4 for each in range(19)],
+        [1],
+        [2, 1031],
+    ]
+    for lengths in patterns if names else ():
+        for targets in _together_and_apart(names):
+            yield (Edit("lengths", targets, lengths),)
+
+
+def of_layouts(space: Space, written: Collection[str]) -> Iterator[tuple[Edit, ...]]:
+    """A tensor that is `written` cannot be broadcast."""
+    call = space.call
+    names = [
+        name
+        for name, x in call.tensors().items()
+        if name not in call.state and x.layout == torch.strided and space.layouts.get(name) != FIXED
+    ]
+    for targets in _together_and_apart(names + ([INCOMING] if call.incoming is not None else [])):
+        for name in ("transposed", "interleaved", "stepped", "padded", "permuted", "broadcast", "offset"):
+            # Each declared layout rules out its own tensor, and not the edit of all the others.
+            own = tuple(each for each in targets if _may_be(name, each, space, written))
+            if own:
+                yield (Edit(name, own),)
+
+
+def _may_be(layout: str, name: str, space: Space, written: Collection[str]) -> bool:
+    declared, role = space.layouts.get(name), space.roles.get(name)
+    if name == INCOMING:
+        return True
+    if declared == "contiguous":
+        return layout == "offset"
+    if layout == "broadcast":
+        is_vector_of_ids = isinstance(role, Ids) and (len(role.axes) < 2 or role.distinct is True)
+        return (
+            name not in written
+            and isinstance(role, Data | Ids | Distribution)
+            and not is_vector_of_ids
+            and (len(role.axes) > 1 or not declared)
+        )
+    return not declared or layout not in ("transposed", "stepped")
+
+
+def of_values(space: Space, written: Collection[str], elementwise: bool) -> Iterator[tuple[Edit, ...]]:
+    tensors, free = space.call.tensors(), free_floats(space)
+    zeros, names = [x for x in free if not tensors[x].any()], [x for x in free if tensors[x].any()]
+    found = [Edit("filled", (name,)) for name in zeros]
+    if tables := tuple(space.having(Distribution)):
+        found.append(Edit("sharper", tables))
+    if space.having(Offsets | Lengths | Ids) and (read := tuple(x for x in names if x not in written)):
+        found.append(Edit("unused nan", read))
+    for name, role in space.having(Between).items():
+        if role.shape is not None:
+            found += [Edit("range", (name,), "ends"), Edit("range", (name,), "throughout")]
+    by_shape = defaultdict(list)
+    for name in names:
+        by_shape[tensors[name].shape].append(name)
+    for position, targets in enumerate(_together_and_apart(names)):
+        scaled = (
+            "times 100",
+            "negative",
+            "both signs",
+            "zeros",
+            "moved",
+            "ties",
+            "times 0.001",
+            "times 8",
+            "times 1e-8",
+        )
+        together = [Edit(name, targets) for name in scaled]
+        singly = ("hard",) * elementwise + ("far below zero", "-inf", "nan", "moved far")
+        apart = [Edit(edit, (name,)) for name in names for edit in singly] if position == 0 else []
+        if position == 0:
+            apart += [Edit("-inf rows", tuple(each)) for each in by_shape.values() if len(each) > 1]
+        found += in_turn(together, apart)
+    return ((each,) for each in found)
+
+
+def of_integers(space: Space) -> Iterator[tuple[Edit, ...]]:
+    leaves = space.call.leaves()
+    flags = [
+        name
+        for name, role in space.having(OneOf).items()
+        if type(leaves[name]) is bool and (not leaves[name]) in role.values
+    ]
+    queues = [[Edit("flag", (name,), not leaves[name]) for name in flags]]
+    for name, role in space.having(Ids).items():
+        # A number among the arguments may be an id to ignore.
+        numbers = [n for n in leaves.values() if type(n) is int and 0 <= n < role.bounds[0](space.sizes)]
+        special = ([] if role.padding is None else [role.padding]) + ([] if role.distinct else numbers)
+        queue = [Edit("id", (name,), each) for each in dict.fromkeys(special)]
+        queue += [
+            Edit(each, (name,))
+            for each in ("repeats", "shuffled", "ends", "shared")
+            if _keeps_distinct(each, role)
+        ]
+        if role.padding is not None and not space.span_of_entry(name):
+            queue.append(Edit("only padding", (name,)))
+        queues.append(queue)
+    narrow = (torch.int8, torch.uint8, torch.int16)
+    queues.append([Edit("ends", (name,)) for name in space.having(Data) if leaves[name].dtype in narrow])
+    return ((each,) for each in in_turn(*queues))
+
+
+def _keeps_distinct(edit: str, role: Ids) -> bool:
+    return not role.distinct or edit in ("shuffled", "ends") or (edit, role.distinct) == ("shared", "rows")
+
+
+def of_numbers(space: Space) -> Iterator[tuple[Edit, ...]]:
+    """Take each number to its ends, and to values between them that are not 0 or 1."""
+    leaves, queues = space.call.leaves(), []
+    for name, role in space.having(Between).items():
+        if role.shape is None:
+            low, high = role.ends(space.sizes)
+            values = [
+                low,
+                low + 0.37 * (high - low),
+                high,
+                *([low + 1, min(low + 7, high)] if type(leaves[name]) is int else []),
+            ]
+            typed = [type(leaves[name])(each) for each in values]
+            queues.append([Edit("number", (name,), x) for x in dict.fromkeys(typed) if x != leaves[name]])
+    for name, role in space.having(OneOf).items():
+        others = [place for place, each in enumerate(role.values) if each != leaves[name]]
+        queues.append(
+            [
+                Edit("choice", (name,), each)
+                for each in others[:_MOST_CHOICES]
+                if type(leaves[name]) is not bool
+            ]
+        )
+    return ((each,) for each in in_turn(*queues))
+
+
+def of_state(space: Space) -> Iterator[tuple[Edit, ...]]:
+    if space.call.state:
+        yield (Edit("random parameters", tuple(space.call.state)),)
+    names = [name for name, x in space.call.tensors().items() if x.requires_grad]
+    for name in dict.fromkeys([names[0], names[-1]]) if len(names) > 1 else ():
+        yield (Edit("no gradient", (name,)),)
+
+
+def of_any_shape(space: Space) -> Iterator[tuple[Edit, ...]]:
+    """An elementwise function's example has one dimension, and is folded into more."""
+    every = tuple(space.call.tensors())
+    matrix = Edit("folded", every, (33, 65))
+    yield (Edit("folded", every, (3, 5, 7)),)
+    for targets in dict.fromkeys([every[-1:], every]):
+        yield matrix, Edit("transposed", targets)
+    yield from ((Edit("stepped", every),), (matrix, Edit("padded", every)), (Edit("offset", every),))
+    yield matrix, Edit("broadcast", every[-1:])
+
+
+def _together_and_apart(names: Sequence[str]) -> list[tuple[str, ...]]:
+    return list(dict.fromkeys([tuple(names), *((name,) for name in names)])) if names else []

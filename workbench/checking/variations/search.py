@@ -1,302 +1,364 @@
-"""Trying the variations of an example until one fails, and shrinking that one."""
+"""Choosing which variation to try next, until the budget or the time is spent."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import replace
-from itertools import count, islice
+import time
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import combinations, count, cycle
 
-import torch
-
-from workbench.backend.launches import Launch, steering
-from workbench.calls.call import Call, Function
-from workbench.calls.sizes import Sizes
-from workbench.checking.judging import exact
-from workbench.checking.judging.judge import judge
-from workbench.checking.judging.tolerance import Tolerance, near
-from workbench.checking.operator import Ulps
-from workbench.checking.reference.asking import expect
-from workbench.checking.reference.expected import Expected, Output
-from workbench.checking.running.outcome import evaluate, run_fenced, with_incoming, with_out
-from workbench.checking.variations import edits as changes
-from workbench.checking.variations import plan as variations
-from workbench.checking.variations.legality import Legality, is_meaningful
-from workbench.checking.variations.plan import (
+from workbench.calls.roles import Lengths, Offsets
+from workbench.checking.judging.contracts import FiniteInputs, declares
+from workbench.checking.running.failure import is_working
+from workbench.checking.running.outcome import Outcome
+from workbench.checking.variations import plan, shrinker
+from workbench.checking.variations.coverage import Coverage
+from workbench.checking.variations.edits import (
     INTEGERS,
-    KINDS,
     LAYOUTS,
+    LENGTHS,
+    NUMBERS,
     SIZES,
     STATE,
     VALUES,
-    Limits,
-    Variation,
+    Edit,
 )
-from workbench.checking.verdict import Verdict
+from workbench.checking.variations.limits import BUDGET, Limits
+from workbench.checking.variations.trials import Ending, Trial, Trials
+from workbench.checking.variations.variation import Variation
 from workbench.progress import progress
-from workbench.records.format import FAILED, NOT_RUN, WRONG
+from workbench.provenance.source import literals_in
 
 # A launch past these limits would take the interpreter, or the compiler, longer than all the rest.
-_MOST_PROGRAMS = 140
-_LARGEST_BLOCK = 1 << 14
-_REFUSED, _MOST_REASON = "refused", 120
+_MOST_PROGRAMS, _MOST_STEPS, _LARGEST_BLOCK = 140, 3000, 1 << 14
+_ALIGNMENTS = (2, 4, 8, 16, 32, 64)
+_MOST_REFUSALS = 2
 
 
-class _TooLarge(BaseException):
-    """It passes through a launcher's own handlers."""
+@dataclass(frozen=True)
+class Fault:
+    """`needed` has only the changes that the failure needs, and `smallest` is the least call that shows it."""
+
+    needed: Trial
+    smallest: Trial
+
+
+@dataclass
+class Findings:
+    coverage: Coverage
+    passed: Counter[str] = field(default_factory=Counter)
+    refused: list[Trial] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    configurations: int = 1
 
 
 class Search:
-    """`start` has an elementwise operator's tolerances, whose hard values its sweep has covered.
+    """Small ragged sizes come first, since they show tails and make all that follows quick. On that base,
+    half of the budget goes to one change at a time, each kind in turn, and the rest to pairs of kinds.
 
-    out: whether the candidate is given `out=`.
+    formula: whether the operator is an elementwise formula, which also gets hard values.
+    any_shape: whether it was declared elementwise, so that its example may be folded into any shape.
     """
 
     def __init__(
-        self,
-        function: Function,
-        example: Expected,
-        sizes: Sizes,
-        legality: Legality,
-        limits: Limits,
-        device: torch.device,
-        *,
-        seed: int = 0,
-        ulps: Ulps = None,
-        start: tuple[Tolerance, ...] = (),
-        elementwise: bool = False,
-        out: bool = False,
+        self, trials: Trials, limits: Limits, formula: bool = False, any_shape: bool = False
     ) -> None:
-        self._function, self._example, self._legality, self._device = function, example, legality, device
-        self._limits, self._seed, self._ulps, self._start, self._out = limits, seed, ulps, start, out
-        # A predicate on random results may be a statistic, which needs the example's many values.
-        self._skipped = {*limits.skip, *[VALUES] * bool(start), *[SIZES, VALUES, INTEGERS] * example.random}
-        self._sizes = sizes.without(sizes.given if SIZES in self._skipped else limits.pin)
-        reference = example.reference
-        returned = [name for name, x in reference.arguments.tensors().items() if reference.returns(x)]
-        self._changes = variations.of_changes(example.call, example.writable() + returned, elementwise)
-        self._launches: list[Launch] = []
-        self._tried: Counter[str] = Counter()
-        self._refused: list[str] = []
+        example, origin = trials.example, trials.origin
+        skipped = set(limits.skip)
+        if trials.start:  # The sweep has covered the values.
+            skipped.add(VALUES)
+        if (
+            example.random
+        ):  # A predicate on random results may be a statistic, which needs the example's values.
+            skipped |= {SIZES, LENGTHS, VALUES, INTEGERS, NUMBERS}
+        if declares(example.operator, FiniteInputs):
+            skipped |= {"nan", "-inf", "-inf rows"}
+        self._limits, self._formula, self._any_shape = (
+            replace(limits, skip=tuple(skipped)),
+            formula,
+            any_shape,
+        )
+        self._deadline = time.monotonic() + limits.seconds
+        self._trials, self._origin, self._turns = trials, origin, count()
+        self._sizes = {} if SIZES in skipped else origin.sizes
         self._base: dict[str, int] = {}
+        self._alignments: dict[str, int] = {}
+        self._refusals: Counter[str] = Counter()
+        self._settled: set[str] = set()
+        self._urgent: deque[Variation] = deque()
+        self._guided: set[tuple[str, int]] = set()
+        self._good: dict[str, deque[Variation]] = {}
+        leaves = origin.space.call.leaves()
+        unvaried = [name for name in origin.space.roles if leaves[name] is not None]
+        sizes = origin.named if origin.build else origin.space.sizes
+        self._found = Findings(Coverage({name: [n] for name, n in sizes.items()}, unvaried))
 
-    def verdict(self, on_example: Verdict) -> Verdict:
-        """Go on from a pass of the example to the variations, or shrink its failure."""
-        if on_example.status == WRONG:
-            return self._shrunk(Variation(STATE), on_example, "")
-        if not on_example or not self._limits.budget:
-            return on_example
-        with progress(None, "variations", total=self._limits.budget) as bar:
-            for variation, verdict in self._verdicts():
-                if verdict.status in (WRONG, FAILED):
-                    return self._explained(variation, verdict)
-                if verdict.status == _REFUSED:
-                    self._refused.append(f"{self._described(variation)} ({verdict.detail})")
-                self._tried[variation.kind] += bool(verdict)
-                bar.update(bool(verdict))
-                if self._tried.total() >= self._limits.budget:
+    def run(self) -> Findings:
+        """Try variations of an example that has passed."""
+        found, budget = self._found, self._limits.budget
+        with progress(None, "variations", total=budget) as bar:
+            for trial in self._all_trials():
+                self._record(trial)
+                bar.update(trial.ending is Ending.PASSED)
+                if trial.ending is Ending.FAULTY:
+                    if not found.faults:  # Other kinds of fault get a shorter search.
+                        budget = min(budget, found.passed.total() + budget // 3)
+                    self._explain(trial)
+                    if STATE in self._settled or not is_working(self._trials.device):
+                        break
+                if found.passed.total() >= budget:
                     break
-        tried = {kind: self._tried[kind] for kind in KINDS if self._tried[kind]}
-        detail = f"{on_example.detail}. {self._tried.total()} variations passed"
-        detail += f": {', '.join(f'{n} of {kind}' for kind, n in tried.items())}" * bool(tried)
-        if self._refused:
-            detail += f". It refused {len(self._refused)}, such as {self._refused[0]}"
-        return replace(on_example, detail=detail, variations=tried, refused=tuple(self._refused))
+                if time.monotonic() > self._deadline:
+                    found.coverage.out_of_time = True
+                    break
+        return found
 
-    def rebuilt(self, sizes: Mapping[str, int], text: str) -> Call | None:
-        known = [
-            Variation(kind, sizes, x)
-            for kind, every in self._changes.items()
-            for x in every
-            if x.text == text
-        ]
-        return self._call(known[0] if known else Variation(SIZES, sizes))
+    def shrink(self, failure: Trial) -> Fault:
+        """Find the changes that a failure needs, and then the smallest call that shows the same fault."""
+        deadline = max(self._deadline, time.monotonic() + self._limits.seconds / 4)
+        trials = replace(self._trials, conditions=replace(self._trials.conditions, deadline=deadline))
+        best = [failure]
 
-    def _verdicts(self) -> Iterator[tuple[Variation, Verdict]]:
-        turns = count()
+        def fails(variation: Variation) -> bool:
+            # A wrong kernel may have crashed the GPU, and then nothing more can run.
+            if time.monotonic() > deadline or not is_working(trials.device):
+                return False
+            if is_same := (trial := trials(variation)).symptom == failure.symptom:
+                best[0] = trial
+            return is_same
 
-        def tried(variation: Variation) -> tuple[Variation, Verdict]:
-            if variation.configuration is None:
-                variation = replace(variation, configuration=0 if STATE in self._skipped else next(turns))
-            return variation, self._try(variation)
+        shrinker.shrunk(failure.variation, shrinker.fewer_changes, fails, shrinker.by_changes)
+        needed = best[0]
+        smaller = partial(shrinker.smaller, given=self._sizes, nearest=self._origin.space.nearest)
+        shrinker.shrunk(needed.variation, smaller, fails, partial(shrinker.by_size, given=self._sizes))
+        return Fault(needed, best[0])
 
+    def _explain(self, trial: Trial) -> None:
+        """Note a fault, and go on without the kinds of change that it needs."""
+        fault = self.shrink(trial)
+        needed = fault.needed.variation
+        kinds = {each.kind for each in needed.edits} or {SIZES if needed.sizes else STATE}
+        if not kinds <= self._settled:
+            self._found.faults.append(fault)
+        self._settled |= kinds
+        if SIZES in kinds:
+            self._base = {name: n for name, n in self._base.items() if name not in needed.sizes}
+            # Lengths change the sizes too, and would only show the same fault.
+            self._settled.add(LENGTHS)
+        elif LENGTHS in kinds:
+            self._settled.add(SIZES)
+
+    def _record(self, trial: Trial) -> None:
+        found, coverage = self._found, self._found.coverage
+        if trial.ending is Ending.DROPPED:
+            coverage.dropped[trial.cause] += 1
+        elif trial.ending is Ending.REFUSED:
+            coverage.refused[trial.cause] += 1
+            found.refused.append(trial)
+        elif trial.ending is Ending.PASSED and trial.space and trial.outcome:
+            found.passed[trial.variation.kind] += 1
+            coverage.add(trial.space, self._origin.space)
+            good = self._good.setdefault(trial.variation.kind, deque())
+            # A variation that reached new code is the first to be paired with others.
+            is_new = coverage.reach(trial.outcome.trace)
+            if trial.variation.about or len(trial.variation.edits) == 1:
+                (good.appendleft if is_new else good.append)(trial.variation)
+            self._follow_branches(trial)
+
+    def _follow_branches(self, trial: Trial) -> None:
+        """Where a branch that only went one way compares a size or a length, try the other side's value."""
+        assert trial.outcome and trial.space
+        ragged = tuple(trial.space.having(Offsets | Lengths))
+        for line in self._found.coverage.branches:
+            for first, second, *_ in (
+                each for each in trial.outcome.trace.compared.get(line, ()) if len(each) > 1
+            ):
+                for own, other in ((first, second), (second, first)):
+                    names = [name for name in self._sizes if trial.space.sizes.get(name) == own]
+                    for name in (names or list(ragged[:1])) if 1 < other <= 1 << 16 and own != other else ():
+                        if (name, line.number) not in self._guided:
+                            self._guided.add((name, line.number))
+                            if name in names:
+                                self._urgent += (Variation({name: n}, about=name) for n in (other + 1, other))
+                            elif LENGTHS not in self._limits.skip:
+                                self._urgent.append(
+                                    Variation(edits=(Edit("lengths", ragged, [other + 1, other, other - 1]),))
+                                )
+
+    def _all_trials(self) -> Iterator[Trial]:
         # The first run also shows the kernel's blocks, grids and configurations.
-        first = tried(Variation(STATE))
-        launches = list(self._launches)
-        if STATE not in self._skipped:
+        first = self._trials(Variation())
+        hints = self._learn(first.outcome)
+        if STATE not in self._limits.skip or first.ending is Ending.FAULTY:
             yield first
-            yield from (tried(Variation(STATE, change=each)) for each in self._changes[STATE])
-        # Small ragged sizes show tails and padding, and make all that follows quick.
-        options = variations.ragged(self._sizes)
-        for attempt in [{name: each[0] for name, each in options.items()}] * bool(options):
-            yield (found := tried(Variation(SIZES, attempt)))
-            self._base = attempt if found[1] else {}
-        for name, each in options.items() if not self._base else ():
-            for size in dict.fromkeys(n for n in each if n != self._sizes.given[name]):
-                yield (found := tried(Variation(SIZES, self._base | {name: size}, about=name)))
-                if found[1]:
-                    self._base[name] = size
+        elif first.outcome:
+            self._found.coverage.reach(first.outcome.trace)
+        yield from map(self._try, self._varied(plan.of_state(self._origin.space)))
+        if self._any_shape:
+            lengths = [Variation({name: n}, about=name) for name in self._sizes for n in (1, 17, 4099)]
+            for variation in (*lengths, *self._varied(plan.of_any_shape(self._origin.space))):
+                yield from self._alone(variation)
+            return
+        yield from self._choose_base()
+        queues = self._queues(hints)
+        singles = _in_turn(list(queues.values()))
+        while self._found.passed.total() < self._limits.budget // 2 and (single := next(singles, None)):
+            yield from self._alone(single)
+        while self._urgent:
+            yield from self._alone(self._urgent.popleft())
+        for name in self._sizes if SIZES not in self._settled else ():
+            for variation in plan.far(name, self._origin, self._base, self._trials.device.type):
+                trials = list(self._alone(variation))
+                yield from trials
+                if not trials or trials[-1].ending in (Ending.PASSED, Ending.FAULTY):
+                    break
+        yield from self._pairs(queues)
+
+    def _learn(self, outcome: Outcome | None) -> plan.Hints:
+        launches = outcome.launches if outcome else ()
+        constants = {n for each in launches for n in each.constants}
+        self._found.configurations = max([1, *(len(each.configurations) for each in launches)])
+        scale = max(1, self._limits.budget // BUDGET)
+        conditions = replace(
+            self._trials.conditions,
+            largest_block=max([_LARGEST_BLOCK, *constants]),
+            most_programs=max([_MOST_PROGRAMS * scale, *(each.programs for each in launches)]),
+            most_steps=max(_MOST_STEPS * scale, 2 * outcome.trace.steps if outcome else 0),
+            deadline=self._deadline,
+        )
+        self._trials = replace(self._trials, conditions=conditions)
+        return plan.Hints(
+            sorted((n for n in constants if 16 <= n <= 8192 and not n & n - 1), reverse=True),
+            sorted({each.programs for each in launches if 1 < each.programs <= 1024}),
+            sorted(n for n in literals_in(self._trials.function) - constants if 16 <= n <= 8192),
+        )
+
+    def _choose_base(self) -> Iterator[Trial]:
+        options = {name: each for name, each in plan.ragged(self._origin).items() if name in self._sizes}
+        together = {name: each[0] for name, each in options.items() if each[0] != self._sizes[name]}
+        if together:
+            yield (trial := self._try(Variation(together)))
+            if trial.ending is Ending.PASSED:
+                self._base = together
+                return
+        for name, values in options.items():
+            for n in dict.fromkeys(each for each in values if each != self._sizes[name]):
+                trials = list(self._alone(Variation({name: n}, about=name)))
+                yield from trials
+                if trials and trials[-1].ending is Ending.PASSED:
+                    self._base[name] = trials[-1].variation.sizes[name]
                     break
 
-        kind, queues = self._device.type, []
-        queues.append(variations.of_sizes(self._sizes, self._base, launches, kind))
-        queues += [
-            iter([Variation(k, self._base, x) for x in self._changes[k]]) for k in (VALUES, LAYOUTS, INTEGERS)
+    def _queues(self, hints: plan.Hints) -> dict[str, deque[Variation]]:
+        space, example = self._origin.space, self._trials.example
+        reference = example.reference
+        written = example.writable() + [
+            name for name, x in reference.arguments.tensors().items() if reference.returns(x)
         ]
-        configurations = max([1, *(len(each.configurations) for each in launches)])
-        queues.append(Variation(STATE, configuration=each) for each in range(1, configurations))
-        queue = (each for each in variations.in_turn(*queues) if each.kind not in self._skipped)
-        yield from map(tried, islice(queue, self._limits.budget // 3))
-        for name in self._sizes.given:
-            for variation in variations.far(
-                name, self._sizes, self._base, self._legality, self._example.call, kind
-            ):
-                yield (found := tried(variation))
-                if found[1]:
-                    break
-        yield from map(tried, queue)
-
-    def _try(self, variation: Variation) -> Verdict:
-        """A variation that is no fair test is "not run"."""
-        expected = self._expected(variation)
-        if expected is None:
-            return Verdict(NOT_RUN, "")
-        call = with_out(expected.call, expected.reference.results) if self._out else expected.call
-        note = (
-            self._launches.append if expected is self._example or not variation.sizes else self._require_quick
+        sizes = (
+            plan.of_sizes(self._origin, self._base, hints, self._trials.device.type) if self._sizes else ()
         )
-        try:
-            outcome = run_fenced(
-                self._function, call, self._device, within=steering(variation.configuration or 0, note)
-            )
-        except _TooLarge:
-            return Verdict(NOT_RUN, "")
-        if outcome.fault and outcome.refused and expected is not self._example:
-            return Verdict(_REFUSED, outcome.fault[1].strip().splitlines()[-1][:_MOST_REASON])
-        return judge(outcome, expected)
-
-    def _require_quick(self, launch: Launch) -> None:
-        usual = max((n for each in self._launches for n in each.constants), default=0)
-        many = launch.programs > _MOST_PROGRAMS * max(1, self._limits.budget // variations.BUDGET)
-        if (many and self._device.type == "cpu") or any(
-            n > max(usual, _LARGEST_BLOCK) and not n & n - 1 for n in launch.constants
-        ):
-            raise _TooLarge
-
-    def _call(self, variation: Variation) -> Call | None:
-        """A layout applies to the incoming gradient too, so it comes after that is drawn."""
-        call = self._sizes.at(variation.sizes) if variation.sizes else self._example.call
-        if any(x.numel() > variations.most_elements(self._example.call) for x in call.tensors().values()):
-            return None
-        late = variation.kind == LAYOUTS
-        early = variation.change.apply(call) if variation.change and not late else call
-        if early is None or not self._legality.accepts(early):
-            return None
-        call = with_incoming(self._example.operator.reference, early.changed(incoming=None), self._seed)
-        return variation.change.apply(call) if variation.change and late else call
-
-    def _expected(self, variation: Variation) -> Expected | None:
-        example, text = self._example, variation.change.text if variation.change else ""
-        if not variation.sizes and not text:
-            return example
-        # Whatever the reference, a predicate or a case's own function raises makes the variation illegal.
-        with suppress(Exception):
-            if (call := self._call(variation)) is None or not self._is_special(variation):
-                return None
-            finely = variation.kind == STATE and not variation.sizes
-            expected = expect(
-                example.operator, call, self._ulps, self._start, example=None if finely else example
-            )
-            if text.startswith(changes.FOR_ZEROS) and self._is_scratch(variation, expected):
-                return None
-            if text.startswith(changes.HARD):
-                return _where_stable(expected, example)
-            return (
-                expected
-                if is_meaningful(expected) and judge(expected.reference, expected.as_pure())
-                else None
-            )
-        return None
-
-    def _is_scratch(self, variation: Variation, expected: Expected) -> bool:
-        """Zeros that make no difference to the reference are a buffer, which a kernel may need zeroed."""
-        call = self._call(replace(variation, change=None))
-        return call is None or exact.same(
-            evaluate(expected.operator.reference, call.copy()).results, expected.reference.results
-        )
-
-    def _is_special(self, variation: Variation) -> bool:
-        """A negative index is a special value only if the reference rejects its neighbour."""
-        value, _, name = variation.change.text.partition(" in ") if variation.change else ("", "", "")
-        if variation.kind != INTEGERS or not value.startswith("-"):
-            return True
-        neighbour = changes.with_special(name, int(value) - 1, self._sizes.at(variation.sizes))
-        return neighbour is None or not self._legality.accepts(neighbour)
-
-    def _explained(self, variation: Variation, verdict: Verdict) -> Verdict:
-        most = max([1, *(len(x.configurations) for x in self._launches)])
-        fault = "is wrong" if verdict.status == WRONG else "fails"
-        place = (variation.configuration or 0) % most
-        if place and verdict.status == WRONG and self._try(replace(variation, configuration=0)):
-            detail = f"It passes in its first configuration, and is wrong in number {place + 1} of {most}"
-            told = replace(verdict, detail=f"{detail}: {verdict.detail.rstrip('.')}.")
-            return self._shrunk(variation, told, " skip='state' tries the first alone.")
-        if variation.kind == SIZES and not variation.about and verdict.status == WRONG:
-            for name, size in variation.sizes.items():
-                alone = replace(variation, sizes={name: size}, about=name)
-                if (found := self._try(alone)).status == WRONG:
-                    variation, verdict = alone, found
-                    break
-        if name := variation.about:
-            size = self._sizes.given[name]
-            sentence = f"It passes where {name} is {size}, and {fault} where it is {variation.sizes[name]}"
-            way_out = f"pin={size if name.startswith('dimension ') else name!r} keeps that size"
-        else:
-            sentence = f"It passes on the example, and {fault} with {self._described(variation)}"
-            way_out = f"skip={variation.kind!r} leaves such variations out"
-        told = replace(verdict, detail=f"{sentence}: {verdict.detail.rstrip('.')}.")
-        return self._shrunk(variation, told, f" If that is never asked of it, {way_out}.")
-
-    def _shrunk(self, variation: Variation, verdict: Verdict, way_out: str) -> Verdict:
-        """Make each size in turn as small as still shows the fault."""
-        call = verdict.call
-        # A wrong kernel may have crashed the GPU, and then nothing more can run.
-        for name, given in (
-            self._sizes.given.items() if verdict.status == WRONG and self._limits.budget else ()
-        ):
-            size = variation.sizes.get(name, given)
-            for smaller in sorted(
-                {n for n in (1, 2, 3, size // 16 + 1, size // 4 + 1, size // 2 + 1) if n < size}
-            ):
-                attempt = replace(variation, sizes={**variation.sizes, name: smaller})
-                if (found := self._try(attempt)).status == WRONG:
-                    variation, call = attempt, found.call
-                    break
-        recipe = {
-            "sizes": dict(variation.sizes),
-            "variation": variation.change.text if variation.change else "",
+        configurations = range(1, self._found.configurations) if STATE not in self._limits.skip else ()
+        queues = {
+            SIZES: sizes,
+            LENGTHS: self._varied(plan.of_lengths(space, hints)),
+            VALUES: self._varied(plan.of_values(space, written, self._formula)),
+            LAYOUTS: self._varied(plan.of_layouts(space, written)),
+            INTEGERS: self._varied(plan.of_integers(space)),
+            NUMBERS: self._varied(plan.of_numbers(space)),
+            STATE: (Variation(configuration=each) for each in configurations),
         }
-        shown = f" The smallest call found to show it is {call}." * bool(
-            variation.sizes and len(str(call)) < 300
-        )
-        detail = verdict.detail + "." * bool(shown and not verdict.detail.endswith("."))
-        return replace(verdict, detail=detail + shown + way_out, call=call, recipe=recipe)
+        return {kind: queue for kind, each in queues.items() if (queue := deque(each))}
 
-    def _described(self, variation: Variation) -> str:
-        if variation.change:
-            return variation.change.text
-        changed = {name: n for name, n in variation.sizes.items() if n != self._sizes.given[name]}
-        sizes = " and ".join(f"{name} at {n}" for name, n in changed.items() if variation.about in ("", name))
-        return sizes or ("another configuration" if variation.configuration else "poison in new memory")
+    def _varied(self, edits: Iterable[Sequence[Edit]]) -> Iterator[Variation]:
+        return (Variation(edits=tuple(each)) for each in edits if all(map(self._limits.allows, each)))
+
+    def _pairs(self, queues: dict[str, deque[Variation]]) -> Iterator[Trial]:
+        """Each pair takes up two variations that are still untried, or ones that passed once those run out."""
+        yield from (trial for each in queues.pop(STATE, ()) for trial in self._alone(each))
+        tried: list[Variation] = []
+        fruitless = 0
+        for kinds in cycle(list(combinations(queues, 2)) or [tuple(queues)]):
+            chosen = [
+                (queues[kind].popleft(), True) if queues[kind] else (self._passed_one(kind), False)
+                for kind in kinds
+                if kind not in self._settled
+            ]
+            parts = [each for each, _ in chosen if each]
+            fresh = [each for each, is_fresh in chosen if each and is_fresh]
+            pair = sum(parts[1:], parts[0]) if len(parts) == 2 else None
+            if not fresh and (pair is None or pair in tried):
+                if (fruitless := fruitless + 1) > 4 * len(queues) ** 2:
+                    return
+                continue
+            if pair is not None:
+                tried.append(pair)
+                trial = self._try(self._on_base(pair))
+                if trial.ending in (Ending.PASSED, Ending.FAULTY):
+                    yield trial
+                    continue
+                fruitless += not fresh
+            # One of the two may be to blame, and must not keep the other from being tried.
+            for each in fresh:
+                yield from self._alone(each)
+            if fruitless > 4 * len(queues) ** 2 or time.monotonic() > self._deadline:
+                return
+
+    def _passed_one(self, kind: str) -> Variation | None:
+        if not (good := self._good.get(kind)):
+            return None
+        good.rotate(-1)
+        return replace(good[-1], configuration=0)
+
+    def _alone(self, variation: Variation) -> Iterator[Trial]:
+        """Try it on the base. After a refusal of a size, try the nearest that is aligned in some way."""
+        name = variation.about
+        if variation.kind in self._settled or self._refusals[name] >= _MOST_REFUSALS:
+            return
+        yield (trial := self._try(variation := self._on_base(variation)))
+        if not name or not _was_turned_down(trial):
+            return
+        n = variation.sizes[name]
+        steps = [each for each in _ALIGNMENTS if each > self._alignments.get(name, 1)]
+        options = {_odd_multiple(n, step): step for step in steps} | {1 << (n - 1).bit_length(): 0}
+        for other, step in options.items():
+            if other not in (n, self._sizes[name]) and other == self._origin.space.nearest(name, other):
+                trial = self._try(replace(variation, sizes={**variation.sizes, name: other}))
+                if not _was_turned_down(trial):
+                    # A size of 1 may be refused for being too small, which says nothing about alignment.
+                    if step and n > 1:
+                        self._alignments[name] = step
+                    yield trial
+                    return
+        self._refusals[name] += 1
+
+    def _on_base(self, variation: Variation) -> Variation:
+        if variation.configuration:
+            return variation
+        sizes, name = dict(self._base), variation.about
+        if name:
+            # Only a far size has made the others smaller than the base.
+            sizes = {key: min(n, variation.sizes.get(key, n)) for key, n in sizes.items()}
+            sizes[name] = _odd_multiple(variation.sizes[name], self._alignments.get(name, 0))
+        return replace(variation, sizes=sizes)
+
+    def _try(self, variation: Variation) -> Trial:
+        if not variation.configuration and STATE not in self._limits.skip:
+            variation = replace(variation, configuration=next(self._turns) % self._found.configurations)
+        return self._trials(variation)
 
 
-def _where_stable(expected: Expected, example: Expected) -> Expected:
-    """Hard values span all sizes, so each element is held to its own, or to the example's tolerance."""
+def _was_turned_down(trial: Trial) -> bool:
+    fault = trial.outcome and trial.outcome.fault
+    return trial.ending is Ending.REFUSED or bool(fault and fault.in_interpreter)
 
-    def tolerance(output: Output, usual: Output) -> Tolerance:
-        if not output.reference.is_floating_point():
-            return output.tolerance
-        gaps = (output.reference.double() - output.right.double()).abs()
-        own = Tolerance(output.tolerance.ulps * 8, output.tolerance.source, 4 * usual.tolerance.absolute)
-        return own.allowing(near(output.right, 4 * gaps)).allowing(lambda *_: ~gaps.isfinite())
 
-    return expected.holding(map(tolerance, expected.outputs, example.outputs))
+def _odd_multiple(n: int, step: int) -> int:
+    """Round up to a multiple of `step` that twice the step does not divide, and so no larger tile does."""
+    return (-(-n // step) | 1) * step if step else n
+
+
+def _in_turn(queues: Sequence[deque[Variation]]) -> Iterator[Variation]:
+    """Take from each queue in turn, and leave in them whatever is not asked for."""
+    while any(queues):
+        yield from (queue.popleft() for queue in queues if queue)

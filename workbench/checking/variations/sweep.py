@@ -9,11 +9,11 @@ import torch
 from workbench.backend.modules import module_of, state_of
 from workbench.calls.call import Call
 from workbench.checking.judging import exact
-from workbench.checking.judging.tolerance import FROM_REFERENCE, Tolerance
+from workbench.checking.judging.tolerance import Source, Tolerance
 from workbench.checking.operator import AS_REFERENCE, Operator
 from workbench.checking.reference.asking import expect, random_state
 from workbench.checking.reference.expected import Expected
-from workbench.checking.reference.reference_calls import is_formula
+from workbench.checking.reference.library_functions import library_function
 from workbench.checking.variations import inputs
 from workbench.errors import BadInput
 
@@ -63,9 +63,7 @@ def is_swept(operator: Operator, dtype: torch.dtype, device: torch.device, rank:
         return False
     if operator.oracle or operator.hard_inputs or operator.ulps is not None or not dtype.is_floating_point:
         return True
-    return not is_formula(
-        operator.reference, Call(*torch.ones(operator.input_count(), 3, device=device).to(dtype))
-    )
+    return library_function(operator.reference, operator.input_count(), device) is not None
 
 
 def _has_state(operator: Operator) -> bool:
@@ -102,5 +100,5 @@ def swept(operator: Operator, dtype: torch.dtype, device: torch.device) -> Expec
     if integers and not operator.oracle_for(sample[0].dtype) and len(columns) > 1:
         safe = _defined(operator, columns)
         columns = [x[safe] for x in columns]
-    start = (Tolerance(source=FROM_REFERENCE),) * len(sample)
+    start = (Tolerance(source=Source.REFERENCE),) * len(sample)
     return expect(operator, Call(*(x.to(device) for x in columns)), AS_REFERENCE, start, whole=True)

@@ -1,0 +1,140 @@
+"""What the interpreted launches of one run did, by kernel line."""
+
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from math import inf
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
+from triton.runtime.interpreter import interpreter_builder as builder
+
+from workbench.backend.interpreter.libdevice import Unsupported
+from workbench.backend.patching import patched
+
+KERNEL_CODES: set[CodeType] = set()
+"""The code of each rewritten kernel, apart from Triton's own."""
+
+# A loop that has gone round this often without touching new memory is waiting.
+_MOST_IDLE_ROUNDS = 1000
+_MOST_COMPARISONS = 16
+_ACTIVE: list["Trace"] = []
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+
+class TooSlow(BaseException):
+    """A run passed the limit on its work or time. This passes through a launcher's own handlers."""
+
+
+@dataclass
+class Trace:
+    """The limits are set before a run, and the rest is filled in by it.
+
+    steps: how many loads, stores and atomics there were.
+    branches: the ways that each `if` went. `compared` has some of the integers that it compared.
+    masks: for each access that has a mask, whether that left out a lane, as the set of the answers.
+    """
+
+    most_steps: float = inf
+    deadline: float = inf
+    steps: int = 0
+    branches: defaultdict[Line, set[bool]] = field(default_factory=lambda: defaultdict(set))
+    compared: defaultdict[Line, set[tuple[int, ...]]] = field(default_factory=lambda: defaultdict(set))
+    masks: defaultdict[Line, set[bool]] = field(default_factory=lambda: defaultdict(set))
+    _operands: list[Any] = field(default_factory=list)
+    _touched: set[int] = field(default_factory=set)
+    _idle_rounds: int = 0
+
+    def reached(self) -> set[tuple[str, Line, bool]]:
+        tables = {"branch": self.branches, "mask": self.masks}
+        return {(kind, line, way) for kind, table in tables.items() for line in table for way in table[line]}
+
+    def step(self, pointers: Any, mask: Any) -> None:
+        self.steps += 1
+        if self.steps > self.most_steps or time.monotonic() > self.deadline:
+            raise TooSlow
+        if (address := hash((builder.grid_idx, int(pointers.data.flat[0])))) not in self._touched:
+            self._touched.add(address)
+            self._idle_rounds = 0
+        if mask is not None and (line := current_line()):
+            self.masks[line].add(not np.all(mask.data))
+
+
+@contextmanager
+def tracing(trace: Trace) -> Iterator[None]:
+    def watched(place: int | None, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        # An access with no mask arrives with one that is all true, and a descriptor's mask is not the user's.
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals["__name__"].startswith("workbench."):
+            frame = frame.f_back
+        own = frame.f_globals["__name__"] != "triton.runtime.interpreter"
+        pointers = next(each for each in args if hasattr(each, "data"))
+        trace.step(pointers, args[place] if own and place is not None else None)
+        return original(*args, **options)
+
+    masks = {
+        "create_masked_load": 1,
+        "create_masked_store": 2,
+        "create_atomic_rmw": None,
+        "create_atomic_cas": None,
+    }
+    with ExitStack() as undo:
+        for name, place in masks.items():
+            undo.enter_context(patched(builder, name, partial(watched, place, getattr(builder, name))))
+        _ACTIVE.append(trace)
+        undo.callback(_ACTIVE.pop)
+        yield
+
+
+def current_line() -> Line | None:
+    """Return the innermost line of a kernel that is running."""
+    frame: Any = sys._getframe(1)
+    while frame and frame.f_code not in KERNEL_CODES:
+        frame = frame.f_back
+    return frame and Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def operand(value: Any) -> Any:
+    """A rewritten kernel passes each side of a branch's comparison through this."""
+    if _ACTIVE:
+        _ACTIVE[-1]._operands.append(value)
+    return value
+
+
+def branch(condition: Any) -> bool:
+    taken = bool(condition)
+    if _ACTIVE:
+        trace = _ACTIVE[-1]
+        operands, trace._operands = trace._operands, []
+        if sys._getframe(1).f_code in KERNEL_CODES and (line := current_line()):
+            trace.branches[line].add(taken)
+            if len(trace.compared[line]) < _MOST_COMPARISONS:
+                trace.compared[line].add(tuple(n for n in map(_integer, operands) if n is not None))
+    return taken
+
+
+def looping(condition: Any) -> bool:
+    """Programs run one after another here, so one that waits for a later one would wait for ever."""
+    if _ACTIVE:
+        _ACTIVE[-1]._idle_rounds += 1
+        if _ACTIVE[-1]._idle_rounds > _MOST_IDLE_ROUNDS:
+            line = current_line()
+            where = f" on line {line.number}" if line else ""
+            raise Unsupported(f"way to end the loop{where}, which seems to wait for another program")
+    return bool(condition)
+
+
+def _integer(value: Any) -> int | None:
+    value = getattr(value, "value", value)
+    if (data := getattr(getattr(value, "handle", None), "data", None)) is not None:
+        return int(data.item()) if data.size == 1 and data.dtype.kind == "i" else None
+    return value if type(value) is int else None

@@ -1,0 +1,126 @@
+"""What a search found, as a Verdict in words."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from workbench.backend.interpreter.trace import Line
+from workbench.calls.roles import Data, Lengths, Offsets
+from workbench.checking.variations import edits
+from workbench.checking.variations.edits import KINDS, LAYOUTS, LENGTHS
+from workbench.checking.variations.search import Fault, Findings
+from workbench.checking.variations.variation import Origin, Variation
+from workbench.checking.verdict import Verdict
+from workbench.records.format import WRONG
+
+_MOST_CALL, _MOST_LINES = 400, 6
+
+
+def of_pass(on_example: Verdict, found: Findings, origin: Origin) -> Verdict:
+    coverage, tried = found.coverage, {kind: found.passed[kind] for kind in KINDS if found.passed[kind]}
+    first = f"It is right on the example and {found.passed.total()} variations"
+    if tried:
+        first += f" ({', '.join(f'{n} of {kind}' for kind, n in tried.items())})"
+    if coverage.out_of_time:
+        first += ", after which its time ran out"
+    if constant := [*coverage.unvaried, *(f"the size {name}" for name in coverage.constant_sizes)]:
+        first += f", but {_listed(constant)} never varied"
+    sentences = [first, _capitalised(on_example.detail)]
+    refused = tuple(f"{described(each.variation, origin)} ({each.cause})" for each in found.refused)
+    if refused:
+        sentences.append(f"It refused {len(refused)}, such as {refused[0]}")
+    if coverage.branches:
+        sentences.append(f"A branch only ever went one way on {_lines(list(coverage.branches))}")
+    if coverage.masks:
+        sentences.append(f"A mask never left out a lane on {_lines(coverage.masks)}")
+    return replace(on_example, detail=". ".join(sentences) + ".", variations=tried, refused=refused)
+
+
+def of_faults(faults: Sequence[Fault], found: Findings, origin: Origin) -> Verdict:
+    """The first fault gives the verdict, and its detail names the others too."""
+    first, *others = verdicts = [of_fault(each, origin, found.configurations) for each in faults]
+    more = "".join(f"\nIt has another fault. {each.detail}" for each in others)
+    return replace(first, detail=first.detail + more, faults=tuple(verdicts))
+
+
+def of_fault(fault: Fault, origin: Origin, configurations: int = 1) -> Verdict:
+    needed, verdict, smallest = fault.needed.variation, fault.needed.verdict, fault.smallest
+    assert verdict is not None and smallest.verdict is not None
+    sentences = [verdict.detail.rstrip(". ")]
+    if fault.needed.outcome is not None:  # Otherwise the example itself is wrong.
+        sentences[0] = f"{_contrast(needed, verdict.status, origin, configurations)}: {sentences[0]}"
+    call = smallest.verdict.call
+    if smallest.variation != Variation() and len(str(call)) < _MOST_CALL:
+        sentences.append(f"The smallest call found to show it is {call}")
+    if way_out := _way_out(needed, origin):
+        sentences.append(way_out)
+    return replace(verdict, detail=". ".join(sentences) + ".", call=call, recipe=smallest.variation.as_data())
+
+
+def with_signature(verdict: Verdict, origin: Origin) -> Verdict:
+    """Show a guess that goes beyond the shapes of plain tensors, so that the user can correct it."""
+    space = origin.space
+    guessed = origin.prober is not None and any(
+        role.shape is not None and not isinstance(role, Data) for role in space.roles.values()
+    )
+    shown = f"\nThe calls came from this inferred signature, which signature= can correct:\n{space.signature}"
+    return replace(verdict, signature=space.signature, detail=verdict.detail + (shown if guessed else ""))
+
+
+def described(variation: Variation, origin: Origin) -> str:
+    named = [name for name in variation.sizes if variation.about in ("", name)]
+    sizes = [f"{name} at {variation.sizes[name]}" for name in named if not variation.edits or variation.about]
+    return (
+        _listed([*(edits.described(each, origin.space) for each in variation.edits), *sizes])
+        or "another configuration"
+    )
+
+
+def _contrast(needed: Variation, status: str, origin: Origin, configurations: int) -> str:
+    fails = "is wrong" if status == WRONG else "fails"
+    changes = [edits.described(each, origin.space) for each in needed.edits]
+    if needed.configuration:
+        changes.append(f"configuration {needed.configuration + 1} of its autotuner's {configurations}")
+    if len(needed.sizes) == 1 and not changes:
+        [(name, n)] = needed.sizes.items()
+        return f"It passes where {name} is {origin.sizes[name]}, and {fails} where it is {n}"
+    changes += [f"{name} at {n}" for name, n in needed.sizes.items()]
+    return f"It passes on the example, and {fails} with {_listed(changes) or 'poison in new memory'}"
+
+
+def _way_out(needed: Variation, origin: Origin) -> str:
+    """Say how to declare that the kernel does not accept such a call. That is no way to mend it."""
+    if not needed.edits:
+        if needed.sizes:
+            name = next(iter(needed.sizes))
+            return f"If the kernel is only meant for {name}={origin.sizes[name]}, pin={name!r} says so"
+        return (
+            "If only its first configuration is ever used, skip='state' says so"
+            if needed.configuration
+            else ""
+        )
+    edit = needed.edits[-1]
+    if edit.kind == LENGTHS and 0 in edit.parameter and origin.space.having(Offsets | Lengths):
+        return "If no sequence is ever empty, least=1 in the signature says so"
+    if edit.kind == LAYOUTS:
+        return (
+            "If the kernel only accepts some layouts, assert that in its launcher, or say so with "
+            "skip='layouts'"
+        )
+    if edit.kind == LENGTHS or edit.name == "nan":
+        return ""
+    return f"If the kernel is never given such a call, skip={edit.name!r} says so"
+
+
+def _lines(lines: Sequence[Line]) -> str:
+    numbers = [str(each.number) for each in lines]
+    if len(numbers) > _MOST_LINES:
+        numbers[_MOST_LINES:] = [f"{len(numbers) - _MOST_LINES} more"]
+    return f"{'lines' if len(lines) > 1 else 'line'} {_listed(numbers)}"
+
+
+def _listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def _capitalised(text: str) -> str:
+    return f"In {text}" if not text[:1].isdecimal() else text

@@ -1,0 +1,122 @@
+"""Running a candidate, watched for all that can go wrong on the way."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Any
+
+import torch
+
+from workbench.backend.interpreter import running_on
+from workbench.backend.interpreter.memory_check import CloseRaces, checking_memory
+from workbench.backend.interpreter.trace import TooSlow, Trace, tracing
+from workbench.backend.launches import Launch, observing, untuned
+from workbench.calls.call import Call, Function
+from workbench.checking.judging import exact
+from workbench.checking.running import failure
+from workbench.checking.running.failure import Failure
+from workbench.checking.running.fences import POISONS, Fenced, poisoned_like
+from workbench.checking.running.outcome import Outcome, evaluate, shared_memory
+from workbench.provenance.refresh import refreshing
+from workbench.records.format import WRONG
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How a run is made. One that would pass a limit raises `TooSlow`.
+
+    configuration: that of each autotuner. With None, a GPU tunes as usual.
+    largest_block: a larger constexpr would take the compiler too long.
+    most_programs, most_steps, deadline: these limit the interpreter's launches, its accesses and its time.
+    """
+
+    configuration: int | None = None
+    largest_block: float = inf
+    most_programs: float = inf
+    most_steps: float = inf
+    deadline: float = inf
+
+
+_PLAINLY = Conditions()
+
+
+def run(
+    candidate: Function,
+    call: Call,
+    device: torch.device,
+    like: Sequence[torch.Tensor] = (),
+    conditions: Conditions = _PLAINLY,
+) -> Outcome:
+    """Run a candidate on these very arguments, and wait for it. `like` has the form of its results."""
+    # These tensors are freed at once, so the allocator offers their poisoned memory to the candidate.
+    poisoned_like(like)
+    spare, races = call.copy() if device.type == "cpu" else call, CloseRaces()
+    outcome = _once(candidate, call, device, conditions, races)
+    if races.first and not outcome.fault:
+        other = _once(candidate, spare, device, conditions, CloseRaces(keeps_highest=True))
+        return replace(outcome, race=(failure.of_error(races.first, candidate), other))
+    return outcome
+
+
+def _once(
+    candidate: Function, call: Call, device: torch.device, conditions: Conditions, races: CloseRaces
+) -> Outcome:
+    launches, trace = list[Launch](), Trace(conditions.most_steps, conditions.deadline)
+
+    def note(launch: Launch, proceed: Callable[[], Any]) -> Any:
+        too_many = device.type == "cpu" and launch.programs > conditions.most_programs
+        if too_many or any(n > conditions.largest_block and not n & n - 1 for n in launch.constants):
+            raise TooSlow
+        launches.append(launch)
+        return proceed()
+
+    try:
+        with ExitStack() as stack:
+            for each in (
+                running_on(device),
+                refreshing(),
+                observing(note),
+                tracing(trace),
+                checking_memory(races),
+            ):
+                stack.enter_context(each)
+            if conditions.configuration is not None:
+                stack.enter_context(untuned(conditions.configuration))
+            outcome = evaluate(candidate, call)
+            if device.type == "cuda":
+                torch.cuda.synchronize()
+    except Exception as error:
+        outcome = Outcome(call, fault=failure.of_error(error, candidate))
+    return replace(outcome, launches=launches, trace=trace)
+
+
+def run_fenced(
+    candidate: Function,
+    call: Call,
+    device: torch.device,
+    poison: int = POISONS[0],
+    conditions: Conditions = _PLAINLY,
+) -> Outcome:
+    """Run it on a copy, with poison in and around every tensor, which shows what it should not touch."""
+    with Fenced(poison) as fences:
+        outcome = run(candidate, call.copy(), device, conditions=conditions)
+    if not outcome.fault and fences.overrun():
+        return replace(outcome, fault=Failure(WRONG, "it wrote outside a tensor", "out of bounds"))
+    return outcome
+
+
+def run_twice(candidate: Function, call: Call, device: torch.device) -> Outcome:
+    """With two poisons, an element that is left unwritten differs between the runs."""
+    outcomes = []
+    for poison in POISONS:
+        outcomes.append(outcome := run_fenced(candidate, call, device, poison))
+        if outcome.fault:
+            return outcome
+    if reason := shared_memory(*outcomes):
+        return replace(outcome, fault=Failure(WRONG, reason, "shared memory"))
+    for first, second in zip(*(each.results for each in outcomes), strict=True):
+        if isinstance(first, torch.Tensor) and (count := int(exact.differing(first, second).sum())):
+            reason = f"{count} elements were left unwritten, or differ between runs"
+            return replace(outcome, fault=Failure(WRONG, reason, "unwritten"))
+    return outcome

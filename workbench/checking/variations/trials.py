@@ -1,0 +1,114 @@
+"""Running and judging one variation."""
+
+import time
+import warnings
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import torch
+
+from workbench.backend.interpreter.trace import TooSlow
+from workbench.calls.call import Function
+from workbench.calls.space import Invalid, Space
+from workbench.checking.judging.judge import judge
+from workbench.checking.judging.tolerance import Tolerance
+from workbench.checking.operator import Ulps
+from workbench.checking.reference.expected import Expected
+from workbench.checking.running.outcome import Outcome, with_out
+from workbench.checking.running.run import Conditions, run_fenced
+from workbench.checking.variations.edits import NotApplicable
+from workbench.checking.variations.fairness import expected_of
+from workbench.checking.variations.variation import Origin, Variation
+from workbench.checking.verdict import Verdict
+from workbench.records.format import FAILED, PASSED, WRONG
+
+_MOST_REASON = 120
+
+
+class Ending(Enum):
+    PASSED = auto()
+    FAULTY = auto()
+    REFUSED = auto()
+    DROPPED = auto()
+    POINTLESS = auto()
+
+
+class Trial(NamedTuple):
+    """`cause` says why it was refused or dropped. The rest is there as far as it got."""
+
+    variation: Variation
+    ending: Ending
+    cause: str = ""
+    verdict: Verdict | None = None
+    space: Space | None = None
+    outcome: Outcome | None = None
+    expected: Expected | None = None
+
+    @property
+    def symptom(self) -> Any:
+        """What two failures share if they show the same fault."""
+        if self.ending is not Ending.FAULTY or self.verdict is None:
+            return None
+        if failure := self.verdict.failure:
+            return failure.status, failure.kind, failure.line
+        return WRONG, next((each.output for each in self.verdict.mismatches), "")
+
+
+@dataclass(frozen=True)
+class Trials:
+    """`start` has an elementwise operator's tolerances, and `out` says whether the candidate is given `out=`."""
+
+    function: Function
+    example: Expected
+    origin: Origin
+    device: torch.device
+    ulps: Ulps = None
+    start: tuple[Tolerance, ...] = ()
+    out: bool = False
+    conditions: Conditions = field(default_factory=Conditions)
+
+    def expected(self, variation: Variation) -> tuple[Space, Expected]:
+        if not variation.sizes and not variation.edits:
+            return self.origin.space, self.example
+        # torch warns of what it finds odd, such as the variance of one element.
+        with warnings.catch_warnings(action="ignore"):
+            return expected_of(variation, self.origin, self.example, self.ulps, self.start)
+
+    def __call__(self, variation: Variation) -> Trial:
+        try:
+            space, expected = self.expected(variation)
+        except NotApplicable:
+            return Trial(variation, Ending.POINTLESS)
+        except Invalid as invalid:
+            return Trial(variation, Ending.DROPPED, str(invalid))
+        except torch.OutOfMemoryError:
+            return Trial(variation, Ending.DROPPED, "a tensor would be too large")
+        call = expected.given or expected.call
+        call = with_out(call, expected.reference.results) if self.out else call
+        conditions = replace(self.conditions, configuration=variation.configuration)
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                outcome = run_fenced(self.function, call, self.device, conditions=conditions)
+            except TooSlow:
+                late = time.monotonic() > conditions.deadline
+                return Trial(variation, Ending.DROPPED, "time ran out" if late else "it would take too long")
+            fault = outcome.fault
+            if fault and expected is not self.example and (fault.refused or fault.in_interpreter):
+                cause = fault.reason.strip().splitlines()[-1][:_MOST_REASON]
+                if fault.in_interpreter:
+                    return Trial(
+                        variation,
+                        Ending.DROPPED,
+                        f"Triton's interpreter stopped it: {cause}",
+                        outcome=outcome,
+                    )
+                return Trial(variation, Ending.REFUSED, cause, outcome=outcome)
+            verdict = judge(outcome, expected)
+        if expected.given:
+            verdict = replace(verdict, call=verdict.call and expected.given)
+        ending = {PASSED: Ending.PASSED, WRONG: Ending.FAULTY, FAILED: Ending.FAULTY}.get(
+            verdict.status, Ending.DROPPED
+        )
+        cause = verdict.detail.partition(":")[0][:_MOST_REASON] if ending is Ending.DROPPED else ""
+        return Trial(variation, ending, cause, verdict, space, outcome, expected)
