@@ -20,8 +20,9 @@ def test_in_a_notebook_a_finished_bar_leaves_nothing(monkeypatch, capsys):
     assert capsys.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("under_run", ["", "1"])
-def test_a_terminal_gets_a_bar_unless_the_command_shows_progress(under_run, monkeypatch, capsys):
+@pytest.mark.parametrize(("terminal", "under_run"), [(True, ""), (True, "1"), (False, "")])
+def test_only_a_terminal_gets_a_bar_and_not_under_the_command(terminal, under_run, monkeypatch, capsys):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
     monkeypatch.setenv(progress.NO_BARS, under_run)
     assert [*progress.progress(range(3), "checking")] == [0, 1, 2]
-    assert ("2/3" in capsys.readouterr().err) != bool(under_run)
+    assert ("2/3" in capsys.readouterr().err) == (terminal and not under_run)

@@ -15,6 +15,8 @@ def progress(items: Iterable[Any] | None, title: str, **options: Any) -> Any:
         options["disable"] = True
     elif _in_a_notebook():
         options |= {"file": _NotebookLine(), "position": 0, "ncols": 100, "ascii": False}
+    elif not sys.stderr.isatty():  # Each step of a bar would be a line of a log file.
+        options["disable"] = True
     return tqdm(items, title, leave=False, delay=2, mininterval=1, **options)
 
 

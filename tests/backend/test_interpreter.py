@@ -189,7 +189,7 @@ def _no_return(x, y):
 )
 def test_only_what_really_is_missing_is_not_run(function, status, words):
     fault = run(lambda x: apply(function, x), Call(torch.ones(4)), CPU).fault
-    assert fault[0] == status and words in fault[1]
+    assert fault.status == status and words in fault.reason
 
 
 @pytest.mark.parametrize("file", ["<string>", "other.py"])
@@ -197,5 +197,6 @@ def test_a_kernel_without_source_gets_a_plain_message(file, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     (tmp_path / "other.py").write_text("x = 1\n")
     code = compile("@triton.jit\ndef kernel(x):\n    pass", file, "exec")
-    status, reason = run(lambda: exec(code, {"triton": triton}), Call(), CPU).fault
+    fault = run(lambda: exec(code, {"triton": triton}), Call(), CPU).fault
+    status, reason = fault.status, fault.reason
     assert status == "failed" and reason.startswith("Triton cannot read the kernel's source")

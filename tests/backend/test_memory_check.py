@@ -15,8 +15,8 @@ from workbench.checking.running.run import run
 def fault(kernel, grid, *arguments):
     """The reason for which this launch is wrong, without its place, or None."""
     found = run(lambda: kernel[grid](*arguments), Call(), torch.device("cpu")).fault
-    assert found is None or found[0] == "wrong", found
-    return found and found[1].partition(f"in {kernel.__name__}, ")[2].partition(", with no atomic")[0]
+    assert found is None or found.status == "wrong", found
+    return found and found.reason.partition(f"in {kernel.__name__}, ")[2].partition(", with no atomic")[0]
 
 
 @triton.jit
@@ -44,7 +44,7 @@ def test_bounds_are_the_tensors_and_memory_is_not_touched(limits, reason):
 
 def test_the_kernels_line_is_named():
     x = torch.ones(3)
-    reason = run(lambda: copy[(1,)](x, x, 3, 4, 0), Call(), x.device).fault[1]
+    reason = run(lambda: copy[(1,)](x, x, 3, 4, 0), Call(), x.device).fault.reason
     assert reason.startswith(
         f"test_memory_check.py, line {inspect.getsourcelines(copy.fn)[1] + 4}: in copy, "
     )
@@ -119,7 +119,7 @@ def total(x, out, lock, HOW: tl.constexpr):
         ("load and store", "program 1 reads out at offset 0, which program 0 writes"),
         ("unlocked early", "program 1 reads out at offset 0, which program 0 writes"),
         ("the last one writes", "program 2 writes out at offset 0, which program 0 reads"),
-        ("store", "program 1 writes out at offset 0, which program 0 gives another value"),
+        ("store", "program 1 writes out at offset 0, which program 0 gives another value (1 against 2)"),
         ("zeroed by the first", "program 1 atomically updates out at offset 0, which program 0 writes"),
     ],
 )

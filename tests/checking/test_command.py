@@ -43,10 +43,10 @@ def _file(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("words", "status", "said"),
     [
-        ("k.py:good --example k.py:build --budget 5", 0, "5 variations passed"),
+        ("k.py:good --example k.py:build --budget 5", 0, "the example and 5 variations"),
         ("k.py:reads_on --example k.py:arguments", 1, "k.py, line 7"),
         ("k.py:reads_on --example k.py:build --pin 128 --budget 5", 0, "passed"),
-        ("k.py:good --example k.py:build --backward", 1, "the gradient of input 0 is missing"),
+        ("k.py:good --example k.py:build --backward", 1, "the gradient of x is missing"),
         ("k.py:good --example k.py:absent", 2, "k.py defines no 'absent'"),
         ("k.py:arguments --example k.py:build", 2, "k.py:arguments is nothing to call"),
         ("k.py:good --example k.py:build --sanitize", 2, "--sanitize needs a GPU"),

@@ -135,7 +135,7 @@ def test_an_output_laid_out_before_the_inputs_were_copied():
         out.as_strided((a.numel(),), (1,)).copy_((a + b).flatten())
         return out
 
-    assert "all inputs transposed" in judge(launch, "add").detail
+    assert "(33, 65) and input transposed" in judge(launch, "add").detail
 
 
 def test_a_formula_is_rounded_once():
@@ -207,14 +207,14 @@ def launcher(fault):
     [
         (None, "passed"),
         ("refuses strides", "passed"),
-        ("ignores strides", "wrong: last input transposed"),
+        ("ignores strides", "(33, 65) and input transposed"),
         ("no mask", "wrong: it wrote outside a tensor"),
         ("rounds the grid down", "left unwritten"),
         ("overruns zeros", "wrong: it wrote outside a tensor"),
         ("races", "differ between runs"),
         ("in place", "wrong: input 0 was changed"),
         ("widens", "dtype is torch.float64"),
-        ("flattens", "wrong: shape (3, 5, 7): the result's shape"),
+        ("flattens", "wrong with the shape (3, 5, 7): the result's shape"),
     ],
 )
 def test_faults_of_launching(fault, message, device):
@@ -231,20 +231,27 @@ def whole_blocks(x):
 
 @pytest.mark.parametrize("example", [{"dtype": "float32"}, {"example": (torch.ones(2048),), "budget": 0}])
 @pytest.mark.parametrize(
-    ("function", "options", "where", "way_out"),
+    ("function", "options", "refused"),
     [
-        (launcher("one dimension"), {}, "shape (3, 5, 7): test_elementwise.py", "skip='layouts'"),
-        (launcher("one dimension"), {"skip": "layouts"}, None, None),
-        (whole_blocks, {"skip": "layouts"}, "length 1: test_elementwise.py", "skip='sizes'"),
-        (whole_blocks, {"skip": "sizes"}, None, None),
-        (whole_blocks, {"pin": 2048}, None, None),
-        (whole_blocks, {"skip": ("sizes", "layouts")}, None, None),
+        (launcher("one dimension"), {}, "the shape (3, 5, 7)"),
+        (launcher("one dimension"), {"skip": "layouts"}, None),
+        (whole_blocks, {"skip": "layouts"}, "length at 1 "),
+        (whole_blocks, {"skip": "sizes"}, None),
+        (whole_blocks, {"pin": 2048}, None),
     ],
 )
-def test_an_awkward_call_is_named_with_the_argument_that_skips_it(function, options, where, way_out, example):
+def test_a_refusal_is_listed_by_dtype_as_it_is_by_example(function, options, refused, example):
     verdict = wb.check(function, torch.abs, device=CPU, **example, **options)
-    assert verdict.status == ("failed" if where else "passed")
-    assert not where or (where in verdict.detail and way_out in verdict.detail)
+    assert verdict and (refused in verdict.detail if refused else "refused" not in verdict.detail)
+
+
+@pytest.mark.parametrize("example", [{"dtype": "float32"}, {"example": (torch.randn(2048),)}])
+def test_an_ignored_storage_offset_is_wrong_by_dtype_as_it_is_by_example(example):
+    def from_the_storages_start(x):
+        return x.as_strided(x.shape, x.stride(), 0).abs()
+
+    verdict = wb.check(from_the_storages_start, torch.abs, device=CPU, **example)
+    assert verdict.status == "wrong" and "input offset" in verdict.detail
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_a_fault_of_the_screen_is_not_the_kernels(monkeypatch):
         return torch.where(x == 1.5, 7, x * 2)
 
     ours, theirs = screened(monkeypatch, lambda x: x * 2, reference, lambda _, x: x * 2, 0x3FC00000)
-    assert (ours.fault(), theirs.misrounded) == (None, 1)
+    assert (ours.mismatch, theirs.misrounded) == (None, 1)
 
 
 def test_a_screen_that_is_mostly_wrong_is_refused(monkeypatch):

@@ -41,7 +41,7 @@ def sgd(weights, gradients, *, rate):
 def test_lists_and_keywords(check):
     weights, gradients = ([torch.randn(300), torch.randn(20, 7)] for _ in range(2))
     example = wb.Call(weights, gradients, rate=torch.tensor(1e-3))
-    assert_twins(check, kernels.sgd, sgd, "input 0[0]", example=example)
+    assert_twins(check, kernels.sgd, sgd, "weights[0]", example=example)
     assert check(lambda *_, rate: None, sgd, example=example).status == "wrong"
 
 
@@ -74,14 +74,14 @@ def test_gradients(check, dtype, slip):
         return kernels.normalise(x, weight, slip if fault else 1)
 
     example = (torch.randn(32, 200, dtype=dtype), torch.randn(200, dtype=dtype))
-    assert_twins(check, function, reference, "the gradient of input 1", example=example, backward=True)
+    assert_twins(check, function, reference, "the gradient of weight", example=example, backward=True)
 
 
 def test_an_input_that_requires_a_gradient_is_enough(check):
     verdict = check(
         lambda x: x.detach().sum(0), lambda x: x.sum(0), example=(torch.randn(4, 9).requires_grad_(),)
     )
-    assert verdict.status == "wrong" and "the gradient of input 0 is missing" in verdict.detail
+    assert verdict.status == "wrong" and "the gradient of x is missing" in verdict.detail
 
 
 class FusedLinear(nn.Sequential):

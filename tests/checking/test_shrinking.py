@@ -50,10 +50,10 @@ def by_rows(x):
     ("real", "wanted"),
     [
         ([(4096, 1024)], [(272, 272)]),
-        ([(4096, 512), (4096, 4096), (4096, 50257)], [(272, 512), (16, 4096), (5, 50257)]),
-        ([(8192, 1024), (2048, 4096)], [(16, 1024), (16, 4096)]),
-        ([(1024, 4100), (2048, 4100)], [(1024, 20), (2048, 20)]),
-        ([(4096, 1024), (4096, 1 << 20)], [(16, 1024), (272, 272)]),
+        ([(4096, 512), (4096, 4096), (4096, 50257)], [(144, 512), (16, 4096), (4, 50257)]),
+        ([(8192, 1024), (2048, 4096)], [(64, 1024), (16, 4096)]),
+        ([(1024, 4100), (2048, 4100)], [(1024, 36), (2048, 18)]),
+        ([(4096, 1024), (4096, 1 << 20)], [(64, 1024), (272, 272)]),
         ([(2048, 2048), (4096, 4096)], [(272, 272), (272, 272)]),
     ],
     ids=["alone", "widths", "both", "rows", "too wide", "squares"],
@@ -63,7 +63,7 @@ def test_the_size_that_tells_cases_apart_stays_where_it_fits(case, real, wanted)
 
 
 def test_cases_that_a_pinned_size_tells_apart_keep_no_other():
-    assert shrunk([named(2048, 96), named(4096, 128)], pin="width") == [(272, 96), (272, 128)]
+    assert shrunk([named(2048, 96), named(4096, 128)], pin="width") == [(2048, 96), (528, 128)]
 
 
 @pytest.mark.slow
@@ -71,10 +71,10 @@ def test_a_fixed_block_is_wrong_in_the_case_that_is_wider(tmp_path):
     cases = [named(4096, 1024), named(4096, 4096)]
     study = wb.Study("s", row_sums, cases, device="cpu", logs=tmp_path, budget=0)
     assert study.try_out(by_rows)[["checked at", "status"]].values.tolist() == [
-        ["rows=16 width=1024", "passed"],
+        ["rows=64 width=1024", "passed"],
         ["rows=16 width=4096", "wrong"],
     ]
 
 
 def test_a_size_that_takes_too_many_programs_shrinks():
-    assert shrunk([named(512, 1024), named(4096, 1024)], by_rows) == [(512, 272), (272, 272)]
+    assert shrunk([named(512, 1024), named(4096, 1024)], by_rows) == [(512, 144), (272, 272)]

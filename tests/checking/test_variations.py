@@ -1,16 +1,21 @@
 """The calls that are derived from an example, and what a verdict says of them."""
 
+from contextlib import suppress
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
-from workbench.checking.variations.legality import Legality
 
 import workbench as wb
-from workbench.calls import sizes
-from workbench.checking.variations import edits as changes
-from workbench.checking.variations import plan as variations
+from workbench.calls.inference import inferred
+from workbench.calls.inference.probing import Prober
+from workbench.checking.variations import edits, plan, variation
+
+
+def space_of(reference, call, **options):
+    return inferred(call, Prober(reference, call), **options)
 
 
 def row_sums(x):
@@ -94,17 +99,17 @@ def attention(q, k, v):
 )
 def test_sizes_that_must_agree_change_together(reference, example, shapes):
     call = wb.Call(*map(torch.randn, example))
-    found = sizes.inferred(call, Legality(reference, call).accepts)
-    assert sorted([tuple(x.shape) for x in found.at({name: 5}).args] for name in found.given) == sorted(
-        shapes
-    )
+    space = space_of(reference, call)
+    found = [[tuple(x.shape) for x in space.at({name: 5}).call.args] for name in space.free]
+    assert sorted(found) == sorted(shapes)
 
 
 @given(st.integers(1, 40), st.integers(1, 300))
 def test_indices_follow_their_range(rows, classes):
     call = wb.Call(torch.randn(12, 100), torch.randint(50, 100, (12,)))
-    found = sizes.inferred(call, Legality(functional.cross_entropy, call).accepts)
-    logits, target = found.at({name: {12: rows, 100: classes}[n] for name, n in found.given.items()}).args
+    space = space_of(functional.cross_entropy, call)
+    changes = {name: {12: rows, 100: classes}[n] for name, n in space.free.items()}
+    logits, target = space.at(changes).call.args
     assert (logits.shape, target.shape) == ((rows, classes), (rows,))
     assert target.min() >= 0 and target.max() < classes
 
@@ -112,11 +117,12 @@ def test_indices_follow_their_range(rows, classes):
 @given(st.lists(st.integers(2, 5), min_size=1, max_size=3))
 def test_a_layout_keeps_the_values(shape):
     x = torch.randn(shape)
-    for change in changes.layouts(wb.Call(x), written=()):
-        if call := change.apply(wb.Call(x)):
-            [y] = call.copy().args
+    space = space_of(torch.sum, wb.Call(x))
+    for [edit] in plan.of_layouts(space, written=()):
+        with suppress(edits.NotApplicable):
+            [y] = edits.applied(edit, space).copy().args
             assert (y.stride(), y.storage_offset()) != (x.stride(), 0)
-            assert torch.equal(y, x[:1].expand(shape) if "broadcast" in change.text else x)
+            assert torch.equal(y, x[:1].expand(shape) if edit.name == "broadcast" else x)
 
 
 def test_an_ignored_class_is_tried_only_where_the_reference_takes_it():
@@ -124,7 +130,7 @@ def test_an_ignored_class_is_tried_only_where_the_reference_takes_it():
         return -logits.log_softmax(1).gather(1, target.clamp(0)[:, None]).mean()
 
     example = (torch.randn(12, 50), torch.randint(50, (12,)))
-    assert "-100 in input 1" in wb.check(naive, functional.cross_entropy, example=example).detail
+    assert "-100 in target" in wb.check(naive, functional.cross_entropy, example=example).detail
     assert wb.check(naive, lambda x, i: -x.log_softmax(1).gather(1, i[:, None]).mean(), example=example)
 
 
@@ -156,15 +162,15 @@ def one_pass(x):
             lambda x: x[:1].sum(1).expand(len(x)).clone(),
             row_sums,
             [torch.randn(1, 40)],
-            "dimension 0 of input 0 is 1",
+            "x_rows is 1",
         ),
         (
             lambda x, bias: with_bias(x, 2 * bias),
             with_bias,
             [torch.randn(4, 9), torch.zeros(9)],
-            "the zeros of input 1",
+            "the zeros of bias",
         ),
-        (lambda x, bias, _: with_bias(x, bias), with_bias, [torch.randn(4, 9), 1.0, False], "input 2 True"),
+        (lambda x, bias, _: with_bias(x, bias), with_bias, [torch.randn(4, 9), 1.0, False], "flip True"),
         (one_pass, lambda x: x.var(1, correction=0), [torch.randn(4, 64)], "moved far from zero"),
         (
             lambda x: x.exp().log().sum(1),
@@ -190,7 +196,7 @@ def test_a_number_among_the_arguments_is_tried_as_an_index():
 
     example = (torch.randn(50, 4), torch.randint(8, 50, (12,)), 7)
     verdict = wb.check(lambda table, indices, _: table[indices], reference, example=example, skip="sizes")
-    assert verdict.status == "wrong" and "7 in input 1" in verdict.detail
+    assert verdict.status == "wrong" and "7 in indices" in verdict.detail
 
 
 def test_a_check_leaves_the_random_numbers_and_survives_a_generator_that_is_gone(monkeypatch):
@@ -214,7 +220,11 @@ def test_equal_named_sizes_each_find_their_own_axis():
         return wb.Call(torch.empty(chosen["depth"], chosen["height"], chosen["width"]))
 
     equal = {"depth": 8, "height": 8, "width": 8}
-    assert sizes.named(cube(equal), equal, cube).depths == {"depth": 2, "height": 1, "width": 0}
+    assert space_of(torch.sum, cube(equal), named=equal, build=cube).depths == {
+        "depth": 2,
+        "height": 1,
+        "width": 0,
+    }
 
 
 @pytest.mark.parametrize(
@@ -234,13 +244,13 @@ def test_a_triangular_or_symmetric_matrix_stays_so(made, from_one_half):
 
 
 def test_a_case_can_keep_its_sizes_in_the_interpreter():
-    for shrinks, shown in ((True, "272 elements"), (False, "1024 elements")):
-        case = wb.Case(build=build, sizes={"rows": 1024, "width": 256}, shrinks=shrinks)
+    for shrinks, shown in ((True, "272 elements"), (False, "4096 elements")):
+        case = wb.Case(build=build, sizes={"rows": 4096, "width": 256}, shrinks=shrinks)
         assert shown in wb.check(row_sums, row_sums, example=case, device="cpu", budget=0).detail
 
 
 def test_no_size_that_is_tried_passes_the_limit_on_elements(monkeypatch):
-    monkeypatch.setattr(variations, "_MOST_ELEMENTS", 3000)
+    monkeypatch.setattr(variation, "_MOST_ELEMENTS", 3000)
     seen = []
 
     def noting(x):

@@ -17,6 +17,10 @@ Function = Callable[..., Any]
 _MOST_SHOWN = 16
 
 
+class _Unquoted(str):
+    __repr__ = str.__str__
+
+
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class Call:
     """Positional and keyword arguments, which may be nested in lists, tuples and dicts.
@@ -38,16 +42,16 @@ class Call:
         vars(self).update(args=args, kwargs=kwargs, names=(), module=None, state={}, incoming=None)
 
     def __repr__(self) -> str:
-        def shown(x: torch.Tensor) -> str:
+        def shown(x: torch.Tensor) -> _Unquoted:
             strides = "" if x.is_contiguous() else f", strides {x.stride()}"
             few_integers = x.numel() <= _MOST_SHOWN and not (
                 x.is_floating_point() or x.is_complex() or x.is_meta
             )
             content = x.tolist() if few_integers else tuple(x.shape)
-            return f"<{str(x.dtype).removeprefix('torch.')} {content}{strides}>"
+            return _Unquoted(f"<{str(x.dtype).removeprefix('torch.')} {content}{strides}>")
 
         brief = self.map(shown)
-        words = [*map(str, brief.args), *(f"{name}={each}" for name, each in brief.kwargs.items())]
+        words = [*map(repr, brief.args), *(f"{name}={each!r}" for name, each in brief.kwargs.items())]
         return f"Call({', '.join(words)})"
 
     def changed(self, **fields: Any) -> "Call":

@@ -89,8 +89,7 @@ class _Shrinker:
         others = [each for each in alike if each != real and all(each[name] == real[name] for name in kept)]
         for name in sorted(real, key=self._depth):
             if any(each[name] != real[name] for each in others):
-                # Sizes that are equal in every case, as the sides of a square are, stay together or not at
-                # all.
+                # Sizes that are always equal, as the sides of a square are, stay together or not at all.
                 group = {key for key in real if all(each[key] == each[name] for each in alike)}
                 if self._fits(found := self._keeping(kept | group), group):
                     sizes, kept = found, kept | group
@@ -127,9 +126,8 @@ class _Shrinker:
 
     def _sketched(self, values: tuple[int, ...]) -> Trial:
         case, operator = _at(self._case, dict(zip(self._real, values, strict=True))), self._operator
-        return sketched(
-            lambda: case.built(0 if case.build else operator.input_count(), _CPU).bind(operator.reference)()
-        )
+        inputs, device = (0, _CPU) if case.build else (operator.input_count(), torch.device("meta"))
+        return sketched(lambda: case.built(inputs, device).bind(operator.reference)())
 
     def _depth(self, name: str) -> int:
         """Say how far from the last dimension a size lies, in the first tensor that it changes."""

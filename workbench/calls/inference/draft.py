@@ -83,7 +83,7 @@ class Draft:
         return self.tensors[name] if name in self.tensors else self.call.tensors()[name]
 
     def new_name(self, wanted: str, value: int) -> str:
-        stem = re.sub(r"\W+", "_", wanted).strip("_")
+        stem = re.sub(r"[\W_]+", "_", wanted).strip("_")
         taken = {*self.sizes, *self.call.arguments(), *self.named, *keyword.kwlist}
         name = next(
             each for each in (stem + (f"_{i}" if i > 1 else "") for i in count(1)) if each not in taken

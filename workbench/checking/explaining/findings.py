@@ -60,7 +60,7 @@ def with_signature(verdict: Verdict, origin: Origin) -> Verdict:
     """Show a guess that goes beyond the shapes of plain tensors, so that the user can correct it."""
     space = origin.space
     guessed = origin.prober is not None and any(
-        role.shape is not None and not isinstance(role, Data) for role in space.roles.values()
+        role.shape and not isinstance(role, Data) for role in space.roles.values()
     )
     shown = f"\nThe calls came from this inferred signature, which signature= can correct:\n{space.signature}"
     return replace(verdict, signature=space.signature, detail=verdict.detail + (shown if guessed else ""))

@@ -16,9 +16,9 @@ _MOST_OF_ONE = 4
 
 
 class Excess(NamedTuple):
-    """The `value` of a bias is a fraction of each element, and that of the RMS a multiple of the usual one."""
+    """The `value` of the RMS is a multiple of the usual one, and the others are fractions."""
 
-    test: Literal["bias", "rms"]
+    test: Literal["bias", "mass", "rms"]
     value: float
     limit: float
 
@@ -29,6 +29,8 @@ def excess(got: torch.Tensor, bound: Bound, before: torch.Tensor | None) -> Exce
         bias, chance = bias_of(got, bound.centre, before)
         if abs(bias) > bound.bias + chance:
             return Excess("bias", bias, bound.bias)
+    if bound.mass is not None and abs(mass := mass_of(got, bound.centre)) > bound.mass:
+        return Excess("mass", mass, bound.mass)
     if bound.usual is not None:
         values, right, usual = map(sample, (got, bound.centre, bound.usual))
         multiples = ((values.double() - right) / usual)[right.isfinite() & (usual > 0)]
@@ -53,6 +55,12 @@ def bias_of(got: torch.Tensor, exact: torch.Tensor, before: torch.Tensor | None)
         return 0.0, 0.0
     low, high = ratios.quantile(ratios.new_tensor([0.25, 0.75]))
     return float(ratios.clamp(low, high).mean()), 4 * float(high - low) / math.sqrt(len(ratios))
+
+
+def mass_of(got: torch.Tensor, exact: torch.Tensor) -> float:
+    """Return by what fraction the sizes of the elements are too large in sum, if there are enough to tell."""
+    total, right = (float(x.double().abs().nan_to_num(0, 0, 0).sum()) for x in (got, exact))
+    return total / right - 1 if right and got.numel() >= _LEAST_SAMPLE else 0.0
 
 
 def typical(x: torch.Tensor) -> float:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from workbench.checking.judging import exact, ulp
-from workbench.checking.judging.aggregate import bias_of, typical
+from workbench.checking.judging.aggregate import bias_of, mass_of, typical
 from workbench.checking.judging.tolerance import Bound, Source, Tolerance
 from workbench.checking.reference import sensitivity
 from workbench.checking.reference.expected import Expected, Output
@@ -25,17 +25,20 @@ _ULPS = 4
 # The floor is this many steps of the accumulator, which is 128 epsilons of float32 for short sums.
 _STEPS = 4
 _LEAST_RELATIVE, _MOST_RELATIVE_ULPS = 256, 64
+# However sensitive each element is, their sizes together stay within this share of the right ones.
+_LEAST_MASS = 0.5
 # The seeds of the noisy runs, a few at first and more if the kernel is still beyond its bound.
 _STAGES = (range(2), range(2, 8))
 
 
 @dataclass
 class _Shifts:
-    """How far the noisy runs moved one output: the sum of squares for each element, and the largest bias."""
+    """How far the noisy runs moved one output: each element's sum of squares, and the most as a whole."""
 
     squares: torch.Tensor
     runs: int = 0
     bias: float = 0.0
+    mass: float = 0.0
 
 
 def held_to_float64(expected: Expected, outputs: Sequence[Output]) -> Iterator[Output]:
@@ -43,7 +46,7 @@ def held_to_float64(expected: Expected, outputs: Sequence[Output]) -> Iterator[O
     wide = {}
     if outputs and not expected.random:
         wide = dict(sensitivity.outputs_in_float64(expected, expected.call.widened()))
-    moved = None
+    moved, on_a_gpu = None, sensitivity.gradients_as_on_a_gpu(expected)
     for output in outputs:
         precise, reference = wide.get(output.name), output.reference
         if reference.is_complex():
@@ -62,7 +65,8 @@ def held_to_float64(expected: Expected, outputs: Sequence[Output]) -> Iterator[O
             yield replace(output, exact=reference, tolerance=tolerance)
         else:
             centre = (reference if precise is None else precise).double()
-            output = replace(output, exact=ulp.round_once(centre, reference.dtype))
+            right = ulp.round_once(centre, reference.dtype)
+            output = replace(output, exact=right, as_on_a_gpu=on_a_gpu.get(output.name))
             example = expected.of_example(output)
             may_be_moved = example is None or example.tolerance.source is Source.MOVED
             if precise is not None and may_be_moved and exact.same([reference], [output.right]):
@@ -104,6 +108,7 @@ def _add(shifts: _Shifts, noisy: torch.Tensor, amplitude: float, output: Output)
     shifts.runs += 1
     if bound:
         shifts.bias = max(shifts.bias, abs(bias_of(noisy, centre, output.before)[0]) / amplitude)
+        shifts.mass = max(shifts.mass, abs(mass_of(noisy, centre)))
 
 
 def _widened(output: Output, shifts: _Shifts, coarsest: torch.dtype, expected: Expected) -> Tolerance:
@@ -116,7 +121,7 @@ def _widened(output: Output, shifts: _Shifts, coarsest: torch.dtype, expected: E
         return tolerance.by_element()
     # A factor that is rounded once or twice, such as a mean's 1/n, moves all elements alike.
     bias = max(bound.bias, torch.finfo(coarsest).eps) + 3 * shifts.bias
-    return replace(tolerance, bound=replace(tolerance.bound, bias=bias))
+    return replace(tolerance, bound=replace(tolerance.bound, bias=bias, mass=_LEAST_MASS + 3 * shifts.mass))
 
 
 def _tolerance(
@@ -144,21 +149,25 @@ def _tolerance(
         if output.before is not None:
             # An update can be far smaller than what it is added to, and must still be right.
             scale = min(scale, typical(centre - output.before.double()))
-        # The terms of a variation may all cancel, or be so small that a formula's own constants round them
-        # away.
+        # A variation's terms may all cancel, or be so small that a formula's constants round them away.
         unit = torch.ones((), dtype=torch.float64, device=centre.device)
         noise = unit * step * max(scale, example.typical if example else 0)
         floor = _STEPS * noise + info.eps * scale * (1 if source is Source.MEASURED else 6)
 
     # One element's sensitivity is an estimate from a few runs, so it counts for no less than the typical one.
-    common_own, common_move = (
-        unit * typical(each / unit) if each is not None else 0 * unit for each in (own, moves)
-    )
+    def common(errors: torch.Tensor) -> torch.Tensor:
+        # An element that underflows loses all its digits, which says nothing about the others.
+        return unit * typical(torch.where(unit > least / info.eps, errors / unit, 0))
+
+    common_own, common_move = common(own), 0 * unit if moves is None else common(moves)
     moves = common_move if moves is None else moves
     limit = _OWN_ERRORS * own + _USUAL_ERRORS * common_own.hypot(moves.maximum(common_move)) + floor + least
     ulps = 1 if output.before is not None and dtype.itemsize == 2 else _ULPS
     if source is not Source.MEASURED:
         return Tolerance(ulps, source, Bound(centre, limit, relative, scale))
+    if output.as_on_a_gpu is not None:
+        own = own.minimum((output.as_on_a_gpu.double() - centre).abs().nan_to_num(0, 0, 0))
+        common_own = common(own)
     rounding = common_own.maximum(info.eps / 4 * sizes).maximum(own / 2)
     usual = rounding.hypot(common_move.maximum(moves / 2)) + noise + least
     bias = max(info.eps, 2 * step) + 2 * abs(bias_of(output.reference, centre, output.before)[0])
@@ -170,7 +179,7 @@ def _tolerance(
 
 
 def _is_relative(output: Output, is_close: torch.Tensor, example: Bound | None) -> bool:
-    """Results of one sign that the reference gets to their own last digits, as in a softmax, do not cancel."""
+    """Results of one sign that the reference gets to their last digits, as in a softmax, do not cancel."""
     enough = example.relative if example else output.right.numel() >= _LEAST_RELATIVE
     one_sign = bool((output.right >= 0).all() or (output.right <= 0).all())
     return enough and one_sign and output.before is None and bool(is_close.all())

@@ -58,7 +58,7 @@ class EitherZero(Contract):
 
 @dataclass(frozen=True)
 class FiniteInputs(Contract):
-    """No variation has a NaN or an infinity, and an elementwise result is not judged where an input is one."""
+    """No variation has a NaN or an infinity, nor is an elementwise result judged where an input is one."""
 
     def suits(self, output: Output) -> bool:
         return True

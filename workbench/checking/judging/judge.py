@@ -94,6 +94,8 @@ def _compared(got: Named, expected: Expected) -> Verdict:
         return verdict
     for output in whole.outputs:
         bound = output.tolerance.bound
+        if exact.same([got[output.name]], [output.reference]):
+            continue
         if bound and (excess := aggregate.excess(got[output.name], bound, output.before)):
             differing = exact.differing(got[output.name], output.right)
             mismatch = replace(mismatch_of(got[output.name], differing, output, whole), excess=excess)

@@ -36,6 +36,7 @@ class Bound:
     typical: the size of a typical element.
     usual: the error that rounding usually gives each element. The errors as a whole are held to this.
     bias: how far the elements may be too large or too small on average, as a fraction.
+    mass: how far the sum of their sizes may be off, as a fraction.
     """
 
     centre: torch.Tensor
@@ -44,6 +45,7 @@ class Bound:
     typical: float = 0.0
     usual: torch.Tensor | None = None
     bias: float | None = None
+    mass: float | None = None
 
     def __str__(self) -> str:
         limits = self.limit
@@ -92,7 +94,7 @@ class Tolerance:
 
     def by_element(self) -> "Tolerance":
         """Return the tolerance without its tests of the errors as a whole."""
-        return replace(self, bound=self.bound and replace(self.bound, usual=None, bias=None))
+        return replace(self, bound=self.bound and replace(self.bound, usual=None, bias=None, mass=None))
 
     def allowing(self, allowance: Allowance, *contract: object) -> "Tolerance":
         return replace(self, allowances=(*self.allowances, allowance), contracts=self.contracts + contract)

@@ -25,6 +25,7 @@ class Output:
     exact: None where there are too many elements for the oracle, which is then asked through `at`.
     elementwise: whether each element has inputs of its own, which a message can name.
     before: what a changed argument held when the call began.
+    as_on_a_gpu: a gradient without the 16-bit sums that torch only makes on the CPU.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Output:
     tolerance: Tolerance = field(default_factory=Tolerance)
     elementwise: bool = False
     before: torch.Tensor | None = None
+    as_on_a_gpu: torch.Tensor | None = None
 
     @property
     def right(self) -> torch.Tensor:

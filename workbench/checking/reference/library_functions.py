@@ -22,7 +22,7 @@ _PROBES = (0.3, -0.7, 1.9, -2.6, 0.011, 5.2, 43.0, -0.0004)
 
 
 def library_function(reference: Function, inputs: int, device: torch.device) -> str | None:
-    """Name the operator of torch that the reference calls, and that by itself gives the reference's results."""
+    """Name the operator of torch that the reference calls, if that by itself gives the same results."""
     probes = [torch.tensor(_PROBES, device=device).roll(3 * i) * (1 + i / 7) for i in range(inputs)]
     called: list[tuple[Any, tuple[Any, ...], dict[str, Any]]] = []
 

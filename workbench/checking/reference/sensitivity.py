@@ -9,30 +9,21 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.autograd.graph import saved_tensors_hooks
 
-from workbench.backend.operators import Handler, Intercepting, computes, in_float64, name_of
+from workbench.backend.operators import Handler, Intercepting, in_float64, name_of
 from workbench.backend.torch_compat import pytree, uncompiled
 from workbench.calls.call import Call
 from workbench.checking.judging import exact
 from workbench.checking.reference.expected import Expected
+from workbench.checking.reference.rounding import Rounding, is_rounded, noise
 from workbench.checking.running.outcome import evaluate
 
 Named = Mapping[str, torch.Tensor]
 
 # A float32 sum of n terms in sequence errs by about the root of n epsilons, and a fast function by a few.
 _LEAST_EPSILONS = 32
-# These operators choose among their arguments' values or make whole numbers, and so round nothing.
-_UNROUNDED = frozenset([
-    "abs", "amax", "amin", "aminmax", "cat", "ceil", "clamp", "clamp_max", "clamp_min", "clone",
-    "constant_pad_nd", "copy", "copysign", "cummax", "cummin", "diag_embed", "embedding", "fill", "flip",
-    "floor", "fmax", "fmin", "full_like", "gather", "hardtanh", "index", "index_copy", "index_fill",
-    "index_put", "index_put_impl", "index_select", "kthvalue", "lift_fresh_copy", "masked_fill",
-    "masked_scatter", "masked_select", "max", "max_pool2d_with_indices", "max_pool3d_with_indices",
-    "maximum", "median", "min", "minimum", "nan_to_num", "neg", "new_full", "new_ones", "ones_like",
-    "pixel_shuffle", "relu", "repeat", "repeat_interleave", "roll", "round", "scatter", "select_backward",
-    "sgn", "sign", "slice_backward", "sort", "stack", "take", "threshold_backward", "to_copy", "topk",
-    "tril", "triu", "trunc", "unsafe_view", "where",
-])  # fmt: skip
+_SUMMED_IN_16_BITS = ("native_layer_norm_backward", "native_group_norm_backward", "embedding_dense_backward")
 
 
 def outputs_in_float64(expected: Expected, call: Call, handler: Handler = in_float64) -> Named:
@@ -48,6 +39,24 @@ def outputs_in_float64(expected: Expected, call: Call, handler: Handler = in_flo
     return {x.name: y.detach().to_dense() for x, y in pairs if y is not None and y.shape == x.reference.shape}
 
 
+def gradients_as_on_a_gpu(expected: Expected) -> Named:
+    """On the CPU some of torch's backward operators sum in 16 bits, which must not excuse a kernel."""
+
+    def summing_widely(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = op(*args, **kwargs)
+        if name_of(op) not in _SUMMED_IN_16_BITS:
+            return result
+        wide = in_float64(op, args, kwargs)
+        return pytree.tree_map(lambda x, like: x if x is None else x.to(like.dtype), wide, result)
+
+    gradients = [x.reference for x in expected.outputs if x.role == "gradient"]
+    if not any(x.is_cpu and x.itemsize == 2 for x in gradients):
+        return {}
+    with Intercepting(summing_widely), uncompiled():
+        found = evaluate(expected.operator.reference, expected.call.copy()).gradients
+    return {name: x.to_dense() for name, x in found.items() if x is not None}
+
+
 def accumulator_step(call: Call, dtype: torch.dtype) -> float:
     """Return the relative error that a kernel may make in each value that it computes for this dtype."""
     longest = max((n for x in call.tensors().values() for n in x.shape), default=1)
@@ -59,7 +68,7 @@ def accumulator_step(call: Call, dtype: torch.dtype) -> float:
 def only_moved(expected: Expected, precise: Named) -> set[str]:
     """Name the outputs that no arithmetic reaches, which noise on every computed value leaves as they are."""
     noisy = outputs_in_float64(
-        expected, expected.call.widened(), _Rounding(2.0**-20, 0, skips_identities=True)
+        expected, expected.call.widened(), Rounding(2.0**-20, 0, skips_identities=True)
     )
     return {name for name, x in noisy.items() if exact.same([x], [precise[name]])}
 
@@ -70,29 +79,29 @@ def disturbed(expected: Expected, dtype: torch.dtype, seeds: range) -> Iterator[
     Some runs have more noise, which finds the places where a result jumps, as at the kink of a ReLU.
     """
     step = accumulator_step(expected.call, dtype)
+    narrow = torch.finfo(dtype).eps / 2 if dtype.itemsize == 2 else 0.0
     for seed in seeds:
         amplitude = 4.0 if seed % 4 == 3 else 1.0
         for sign in (amplitude, -amplitude):
             call = _with_noise(expected.call, expected.whole_numbers, sign, step, seed)
-            yield amplitude, outputs_in_float64(expected, call, _Rounding(sign * step, seed))
+            rounding = Rounding(sign * step, seed, amplitude * narrow)
+            with saved_tensors_hooks(torch.Tensor.detach, rounding.recomputed):
+                found = outputs_in_float64(expected, call, rounding)
+            yield amplitude, found
 
 
 def whole_numbers(call: Call) -> frozenset[str]:
     """Name the floats that hold positions, counts or masks, which no kernel would round."""
-    floats = {name: x.detach().to_dense() for name, x in call.tensors().items() if _is_rounded(x)}
+    floats = {name: x.detach().to_dense() for name, x in call.tensors().items() if is_rounded(x)}
     return frozenset(name for name, x in floats.items() if x.any() and torch.equal(x, x.round()))
-
-
-def _is_rounded(x: Any) -> bool:
-    return isinstance(x, torch.Tensor) and x.is_floating_point() and x.itemsize > 1
 
 
 def _with_noise(call: Call, kept: Collection[str], amplitude: float, step: float, seed: int) -> Call:
     """The noise goes on each storage, so that views which share an element still agree."""
     wide = call.widened()
     done = {x.untyped_storage() for name, x in wide.tensors().items() if name in kept and not x.is_sparse}
-    for position, (given, x) in enumerate(zip(call.flatten()[0], wide.flatten()[0], strict=True)):
-        if _is_rounded(given) and x.layout == torch.strided and x.untyped_storage() not in done:
+    for position, (given, x) in enumerate(zip(call.tensors().values(), wide.tensors().values(), strict=True)):
+        if is_rounded(given) and x.layout == torch.strided and x.untyped_storage() not in done:
             done.add(x.untyped_storage())
             values = x.detach().new_empty(0).set_(x.untyped_storage())
             sizes = values.abs().nan_to_num(0, 0, 0)
@@ -101,34 +110,5 @@ def _with_noise(call: Call, kept: Collection[str], amplitude: float, step: float
             else:
                 reach = step * sizes
             # A zero moves just off its kink, where the choice of a gradient is free.
-            values += amplitude * _noise(values, 1000 * seed + position) * (reach + 1e-30 * (sizes == 0))
+            values += amplitude * noise(values, 1000 * seed + position) * (reach + 1e-30 * (sizes == 0))
     return wide
-
-
-class _Rounding:
-    """A handler that moves each computed value by up to `step` of itself."""
-
-    def __init__(self, step: float, seed: int, skips_identities: bool = False) -> None:
-        self._step, self._seed, self._skips_identities = step, 7919 * (seed + 1), skips_identities
-
-    def __call__(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        result = in_float64(op, args, kwargs)
-        adds = "reduce" in kwargs or (name_of(op).startswith("index_put") and any(x is True for x in args))
-        if not computes(op) or (name_of(op) in _UNROUNDED and not adds):
-            return result
-        given = [x for x in pytree.tree_leaves(args) if _is_rounded(x)]
-        for x in pytree.tree_leaves(result) if given else ():
-            if _is_rounded(x) and x.layout == torch.strided and 0 not in x.stride():
-                if self._skips_identities and any(x is not each and torch.equal(x, each) for each in given):
-                    continue
-                self._seed += 101
-                # A kernel takes the logarithm of the sum from the input, so its error is of the input's size.
-                size = x.abs().maximum(given[0].abs()) if name_of(op) == "log_softmax" else x
-                x += self._step * _noise(x, self._seed) * size.nan_to_num(0, 0, 0)
-        return result
-
-
-def _noise(like: torch.Tensor, seed: int) -> torch.Tensor:
-    generator = torch.Generator(like.device).manual_seed(seed)
-    noise = torch.empty(like.shape, dtype=torch.float64, device=like.device)
-    return noise.uniform_(-1, 1, generator=generator)

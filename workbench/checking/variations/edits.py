@@ -19,7 +19,7 @@ INCOMING = "the incoming gradient"
 
 
 class Edit(NamedTuple):
-    """An edit is plain data: the name of its recipe, the arguments that it changes, and perhaps a parameter."""
+    """Plain data: the name of a recipe, the arguments that it changes, and perhaps a parameter."""
 
     name: str
     targets: tuple[str, ...]
@@ -57,7 +57,7 @@ class Target:
 
 
 class Recipe(NamedTuple):
-    """`change` gives a target's new values, or for a layout its new tensor, or None where it does not apply."""
+    """`change` gives a target's new values, for a layout its new tensor, or None if it does not apply."""
 
     kind: str
     text: str

@@ -37,7 +37,7 @@ _MOST_REFUSALS = 2
 
 @dataclass(frozen=True)
 class Fault:
-    """`needed` has only the changes that the failure needs, and `smallest` is the least call that shows it."""
+    """`needed` has only the changes that the failure needs. `smallest` is the least call that shows it."""
 
     needed: Trial
     smallest: Trial
@@ -161,7 +161,7 @@ class Search:
             good = self._good.setdefault(trial.variation.kind, deque())
             # A variation that reached new code is the first to be paired with others.
             is_new = coverage.reach(trial.outcome.trace)
-            if trial.variation.about or len(trial.variation.edits) == 1:
+            if bool(trial.variation.about) + len(trial.variation.edits) == 1:
                 (good.appendleft if is_new else good.append)(trial.variation)
             self._follow_branches(trial)
 
@@ -189,13 +189,13 @@ class Search:
         # The first run also shows the kernel's blocks, grids and configurations.
         first = self._trials(Variation())
         hints = self._learn(first.outcome)
-        if STATE not in self._limits.skip or first.ending is Ending.FAULTY:
+        if not self._any_shape and (STATE not in self._limits.skip or first.ending is Ending.FAULTY):
             yield first
         elif first.outcome:
             self._found.coverage.reach(first.outcome.trace)
         yield from map(self._try, self._varied(plan.of_state(self._origin.space)))
         if self._any_shape:
-            lengths = [Variation({name: n}, about=name) for name in self._sizes for n in (1, 17, 4099)]
+            lengths = [Variation({name: n}, about=name) for name in self._sizes for n in (1, 17, 1023, 4099)]
             for variation in (*lengths, *self._varied(plan.of_any_shape(self._origin.space))):
                 yield from self._alone(variation)
             return
@@ -274,7 +274,7 @@ class Search:
         return (Variation(edits=tuple(each)) for each in edits if all(map(self._limits.allows, each)))
 
     def _pairs(self, queues: dict[str, deque[Variation]]) -> Iterator[Trial]:
-        """Each pair takes up two variations that are still untried, or ones that passed once those run out."""
+        """Each pair takes two variations that are still untried, or ones that passed once those run out."""
         yield from (trial for each in queues.pop(STATE, ()) for trial in self._alone(each))
         tried: list[Variation] = []
         fruitless = 0

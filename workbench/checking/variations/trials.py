@@ -57,7 +57,7 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Trials:
-    """`start` has an elementwise operator's tolerances, and `out` says whether the candidate is given `out=`."""
+    """`start` has an elementwise operator's tolerances. With `out`, the candidate is given `out=`."""
 
     function: Function
     example: Expected

@@ -35,7 +35,7 @@ class Variation:
     @property
     def kind(self) -> str:
         """The kind under which it is counted."""
-        if self.edits and not self.about:
+        if self.edits:
             return self.edits[-1].kind
         return SIZES if self.sizes else STATE
 
