@@ -70,9 +70,11 @@ def by_assert_close(name, device):
     return "caught" if _is_close(fault.kernel.twin, fault.kernel, device) else "fails both", ""
 
 
-def by_check(name, device, planted):
+def by_check(name, device, planted, with_signature=True):
     fault = FAULTS[name]
-    verdict = fault.kernel.check(fault.candidate if planted else fault.kernel.twin, device)
+    function = fault.candidate if planted else fault.kernel.twin
+    signature = fault.kernel.signature if with_signature else None
+    verdict = fault.kernel.check(function, device, signature=signature)
     return verdict.status, verdict.detail
 
 

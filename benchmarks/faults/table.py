@@ -1,11 +1,12 @@
 """The faults, each with an ordinary example that is meant to hide it.
 
 The unseen ones were chosen from public reports before the checker ran on any, and without reading the
-code of its variations. They stay here whether or not it catches them.
+code of its variations. They stay here whether or not it catches them. The structured ones come with a
+signature, and the fault of production size needs a tensor of 2^31 elements to show.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,9 @@ import workbench as wb
 from benchmarks.faults import examples as ex
 from benchmarks.faults import indexed, norms, pointwise, products, rows
 from benchmarks.faults import references as ref
+from benchmarks.faults.structured import causal, decoding, signatures, tokens
+from benchmarks.faults.structured import examples as structured_ex
+from benchmarks.faults.structured import references as structured_ref
 
 
 @dataclass(frozen=True)
@@ -25,9 +29,10 @@ class Kernel:
     reference: Callable[..., Any]
     example: Callable[[str], Any]
     options: dict[str, Any] = field(default_factory=dict)
+    signature: wb.Signature | None = None
 
     def on(self, example=None, **options):
-        return Kernel(self.twin, self.reference, example or self.example, self.options | options)
+        return replace(self, example=example or self.example, options=self.options | options)
 
     def build(self, device, seed=0):
         torch.manual_seed(seed)
@@ -35,9 +40,8 @@ class Kernel:
 
     def check(self, function, device, seed=0, **options):
         example = self.build(device, seed)
-        return wb.check(
-            function, self.reference, example=example, device=device, seed=seed, **self.options | options
-        )
+        options = {"signature": self.signature} | self.options | options
+        return wb.check(function, self.reference, example=example, device=device, seed=seed, **options)
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,24 @@ TOP_K = Kernel(rows.top_k, ref.top_k, ex.matrix_and(4), {"contract": wb.Indices(
 ARGMAX = Kernel(rows.argmax, ref.argmax, ex.matrix)
 QUANTISE = Kernel(rows.quantise, ref.quantise, ex.matrix)
 JENSEN_SHANNON = Kernel(rows.jensen_shannon, ref.jensen_shannon, ex.log_probabilities)
+
+
+def _structured(twin, name):
+    """A structured kernel's reference, example and signature all have this name in their modules."""
+    reference, example = getattr(structured_ref, name), getattr(structured_ex, name)
+    return Kernel(twin, reference, example, signature=getattr(signatures, name))
+
+
+TOKEN_SHIFT = _structured(tokens.token_shift, "token_shift")
+KEPT_POSITIONS = _structured(tokens.kept_positions, "kept_positions")
+PAGED_DECODE = _structured(decoding.paged_decode, "paged_decode")
+SPLIT_DECODE = _structured(partial(decoding.paged_decode, splits=4), "paged_decode")
+WINDOW_DECODE = _structured(decoding.window_decode, "window_decode")
+CONV_STEP = _structured(tokens.conv_step, "conv_step")
+MOE_COMBINE = _structured(tokens.moe_combine, "moe_combine")
+CAUSAL_WITH_PREFIX = _structured(causal.causal_attention, "causal_attention").on(backward=True)
+WRITE_CACHE = _structured(tokens.write_cache, "write_cache")
+ROTARY = _structured(tokens.rotary, "rotary")
 
 _REPORTED = [
     ("layer_norm_padding", LAYER_NORM, "padding in variance"),
@@ -141,12 +163,34 @@ _UNSEEN = [
     ("rope_head_count", ROPE, "heads as block", "vllm-project/vllm/issues/49157"),
     ("rope_style", ROPE, "one style", "vllm-project/vllm/issues/49290"),
 ]
+_STRUCTURED = [
+    ("token_shift_one_step", TOKEN_SHIFT, "longest equals count", "fla-org/flash-linear-attention/pull/1194"),
+    ("positions_later_blocks", KEPT_POSITIONS, "first block repeats", "vllm-project/vllm/issues/15908"),
+    ("paged_page_stride", PAGED_DECODE, "derived page stride", "ROCm/aiter/pull/3498"),
+    ("paged_empty_split", SPLIT_DECODE, "empty split", "ROCm/aiter/pull/3641"),
+    ("conv_state_room", CONV_STEP, "oldest entries", "sgl-project/sglang/issues/38622"),
+    ("moe_padding_id", MOE_COMBINE, "padding indexes the map", "vllm-project/vllm/pull/48371"),
+    ("causal_backward_mask", CAUSAL_WITH_PREFIX, "top left", "xlite-dev/ffpa-attn/pull/300"),
+    ("decode_short_window", WINDOW_DECODE, "short window", "sgl-project/sglang/pull/32087"),
+    ("rotary_batch_tables", ROTARY, "first table", "linkedin/Liger-Kernel/pull/477"),
+]
+_PRODUCTION_SIZE = [
+    ("cache_write_int32", WRITE_CACHE, "int32 offset", "lightseekorg/tokenspeed/pull/748"),
+]
+
+
+def _credited(group, table):
+    return [Fault(group, *row, f"https://github.com/{report}") for *row, report in table]
+
 
 FAULTS = {
     fault.name: fault
     for fault in (
         *(Fault("reported", *row) for row in _REPORTED),
         *(Fault("listed", *row) for row in _LISTED),
-        *(Fault("unseen", *row, f"https://github.com/{report}") for *row, report in _UNSEEN),
+        *_credited("unseen", _UNSEEN),
+        *_credited("structured", _STRUCTURED),
+        *_credited("production size", _PRODUCTION_SIZE),
     )
 }
+GROUPS = list(dict.fromkeys(fault.group for fault in FAULTS.values()))
