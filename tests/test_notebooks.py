@@ -10,7 +10,7 @@ import workbench as wb
 from tests.support import ROOT, python
 from workbench import examples
 from workbench.cli import main
-from workbench.reporting import report
+from workbench.reporting.document import report
 
 pytestmark = pytest.mark.slow
 

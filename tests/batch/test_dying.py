@@ -18,7 +18,7 @@ from workbench.batch import cluster, gpus, kernel, local, recovery, worker
 from workbench.batch.job import Job
 from workbench.cli import main
 from workbench.records import journal
-from workbench.reporting import report
+from workbench.reporting.document import report
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import workbench as wb
 from tests.support import python
 from workbench.batch import notebooks
 from workbench.cli import main
-from workbench.reporting import report
+from workbench.reporting.document import report
 
 pytestmark = pytest.mark.slow
 

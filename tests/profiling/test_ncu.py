@@ -15,7 +15,8 @@ import workbench as wb
 from tests.support import GPU, ROOT, result
 from workbench.profiling import ceilings, counters, ncu
 from workbench.records.store import Store
-from workbench.reporting import profiles, report
+from workbench.reporting.document import report
+from workbench.reporting.tables import profiles
 
 pytestmark = pytest.mark.slow
 

@@ -8,7 +8,7 @@ from tests.support import GPU, ROOT, result
 from workbench.cli import main
 from workbench.records import timings_file
 from workbench.records.store import Store
-from workbench.reporting import report
+from workbench.reporting.document import report
 
 CLEAN = """op,case,platform,candidate_ms,torch_ms,ratio
 lcm,a,L4,0.5,0.488,0.976

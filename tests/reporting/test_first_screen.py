@@ -16,7 +16,9 @@ from tests.support import GPU, result
 from workbench.cli import main
 from workbench.records import journal
 from workbench.records.store import Store
-from workbench.reporting import accuracy, numbering, overview, plots, report, tables
+from workbench.reporting.document import accuracy, report
+from workbench.reporting.plots import numbering, overview, style
+from workbench.reporting.tables import selection
 
 UNTIMED = {"ratio": None, "interval": None, "time_us": {}, "verdict": ""}
 
@@ -133,9 +135,9 @@ def test_many_cases_are_summed_up_with_their_outliers(tmp_path):
 
 @pytest.mark.parametrize("which", "xy")
 def test_the_labels_of_a_ratio_axis_never_overprint(which):
-    figure = plots.Plot(figsize=(3.5, 2))
+    figure = style.Plot(figsize=(3.5, 2))
     axes = figure.subplots()
-    plots.ratio_scale(axes, which)
+    style.ratio_scale(axes, which)
     for limits in ((0.98, 1.01), (0.4, 1.1), (0.9, 15), (0.07, 30), (1e-3, 1.2), (1e-4, 1e4)):
         axes.set(**{f"{which}lim": limits})
         ticks = zip(
@@ -261,7 +263,7 @@ def test_the_tolerance_of_an_older_record(fields, words, tmp_path):
 )
 def test_only_a_lone_operator_whose_name_says_nothing_takes_the_studys(names, shown, tmp_path):
     frame = wb.read_logs(logs(tmp_path, [result(operator=name) for name in names]), "s")
-    assert sorted(tables.named(frame, "s").operator) == shown
+    assert sorted(selection.named(frame, "s").operator) == shown
 
 
 @pytest.mark.parametrize("groups", [2, 5])
@@ -278,7 +280,7 @@ def test_every_panel_names_the_iterations(tmp_path):
 
 
 def test_the_numbers_of_crowded_points_do_not_overprint():
-    axes = plots.Plot().add_subplot(xlim=(0, 1), ylim=(0, 1))
+    axes = style.Plot().add_subplot(xlim=(0, 1), ylim=(0, 1))
     points = np.array([[0.5, 0.5], [0.501, 0.5], [0.52, 0.5]])
     axes.plot(*points.T, "o")
     numbering.write(numbering.Track(axes, points + 0.005 * i, [1, 2, 10], "k") for i in range(3))

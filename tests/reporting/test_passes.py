@@ -12,7 +12,9 @@ from workbench.records.format import PASSES
 from workbench.records.frame import read_logs
 from workbench.records.schema import Result
 from workbench.records.store import Store
-from workbench.reporting import metric_plot, overview, report, rivals, roofline, sizes, tables
+from workbench.reporting.document import report
+from workbench.reporting.plots import metric_plot, overview, roofline, sizes
+from workbench.reporting.tables import rivals, selection
 
 pytestmark = pytest.mark.slow
 
@@ -112,7 +114,7 @@ def test_a_wrong_case_gives_its_reason_once_and_no_rival_a_ratio(tmp_path, no_pl
     for format in ("md", "csv"):
         assert report.export(tmp_path, "s", format=format).read_text().count("off by one") == 1
     assert read_logs(tmp_path, "s").rivals.iloc[-1]["slow"]["over"] is None
-    table = tables.just_run([Result(**each) for each in wrong + case(128)], False)
+    table = selection.just_run([Result(**each) for each in wrong + case(128)], False)
     assert list(table.reason.dropna()) == ["off by one"] and table.kinds[3] == "sizes 3, values 2"
     assert table.rivals[4] == f"{RIVAL}: passed, 30.0 µs, 2.00 MB; slow: passed, 60.0 µs; bad: wrong"
 

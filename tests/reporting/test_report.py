@@ -11,7 +11,9 @@ import workbench as wb
 from tests.support import GPU, python, result
 from workbench.records.frame import read_logs
 from workbench.records.store import Store
-from workbench.reporting import markdown, overview, report
+from workbench.reporting.document import report
+from workbench.reporting.plots import overview
+from workbench.reporting.tables import markdown
 
 pytestmark = pytest.mark.slow
 

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 import workbench as wb
 from workbench.cli import main
 from workbench.provenance import live_notebook, user_files
-from workbench.reporting import report
+from workbench.reporting.document import report
 
 pytestmark = pytest.mark.slow
 

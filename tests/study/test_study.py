@@ -13,7 +13,7 @@ from workbench import catalog, ops
 from workbench.kernels.lgamma.tabled import lgamma
 from workbench.records import journal
 from workbench.records.schema import Result
-from workbench.reporting import report
+from workbench.reporting.document import report
 
 pytestmark = pytest.mark.slow
 

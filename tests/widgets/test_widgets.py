@@ -10,7 +10,7 @@ import triton.language as tl
 import workbench as wb
 from tests.support import GPU, ROOT, python, result
 from workbench.records.store import Store
-from workbench.reporting import error_plot, metric_plot
+from workbench.reporting.plots import error_plot, metric_plot
 from workbench.widgets import listing
 from workbench.widgets.tuning_panel import in_narrow_tables
 

@@ -14,8 +14,7 @@ from workbench.checking.running.failure import Failure
 from workbench.checking.variations.coverage import Coverage
 from workbench.errors import BadInput
 from workbench.records.format import PASSED
-from workbench.reporting import error_plot
-from workbench.reporting.plots import Plot
+from workbench.reporting.plots import Plot, error_plot
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,7 @@ def _check(
     from workbench.folders import write_atomically
     from workbench.interop import kernelbench
     from workbench.kernels.elementwise.promotion import dtype_name
-    from workbench.reporting import error_plot
+    from workbench.reporting.plots import error_plot
 
     yield location, None, "importing it"
     target = resolve(device)

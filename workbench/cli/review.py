@@ -23,7 +23,7 @@ from workbench.processes import terminated_as_interrupted
 )
 def report(studies: tuple[str, ...], logs: Path, format: str, out: Path | None, link_base: str) -> None:
     """Export the logs of one or several studies for review."""
-    from workbench.reporting.report import export
+    from workbench.reporting.document.report import export
 
     with bad_input_exits(), warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
@@ -76,7 +76,7 @@ def compare(
     from workbench.batch import at_revision
     from workbench.provenance.revisions import logs_at
     from workbench.records.store import studies_in
-    from workbench.reporting import comparison, comparison_text
+    from workbench.reporting.gate import comparison, comparison_text
 
     if (device or pairs) and not runs:
         raise click.UsageError("--device and -p need --run")

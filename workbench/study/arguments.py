@@ -13,7 +13,7 @@ from workbench.checking.operator import Operator, as_operator
 from workbench.errors import BadInput
 from workbench.provenance.refresh import require_launcher
 from workbench.records.csv_rows import loosely
-from workbench.reporting.markdown import counted
+from workbench.reporting.tables.markdown import counted
 
 Functions = Function | Mapping[str, Function]
 # torch lacks these built-in operators. The catalog lies above this layer, so a test holds the list to it.

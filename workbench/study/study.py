@@ -33,7 +33,9 @@ from workbench.records.format import FAILED, PASSED, WRONG
 from workbench.records.frame import read_logs
 from workbench.records.schema import Reproduction, Result, Settings, Tuning
 from workbench.records.store import Store
-from workbench.reporting import heat_maps, overview, plots, profiles, roofline, sizes, tables, tuning
+from workbench.reporting import plots, tables
+from workbench.reporting.plots import heat_maps, overview, roofline, sizes
+from workbench.reporting.tables import profiles, tuning
 from workbench.study import arguments, evidence, results, rows
 from workbench.study.arguments import Functions
 from workbench.study.behaviours import behaviour_of

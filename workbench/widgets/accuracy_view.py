@@ -10,8 +10,8 @@ import torch
 from workbench.checking.check import check
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
-from workbench.reporting import error_plot
-from workbench.reporting.display import as_html
+from workbench.reporting.plots import error_plot
+from workbench.reporting.tables.display import as_html
 from workbench.study.study import Study
 from workbench.widgets.view import View, paragraph
 

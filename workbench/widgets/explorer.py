@@ -11,8 +11,9 @@ from workbench.errors import BadInput
 from workbench.records.format import PASSED
 from workbench.records.frame import read_logs
 from workbench.records.store import Store, studies_in, study_at
-from workbench.reporting import metric_plot, tables
-from workbench.reporting.display import MOST_ROWS, as_html
+from workbench.reporting.plots import metric_plot
+from workbench.reporting.tables import selection
+from workbench.reporting.tables.display import MOST_ROWS, as_html
 from workbench.widgets import listing, side_by_side
 from workbench.widgets.view import View, offer, paragraph
 
@@ -61,7 +62,7 @@ class Explorer(View):
         paths = filter(Path.exists, (store.manifest_path, *store.record_paths()))
         stamp = [(path, path.stat().st_mtime_ns) for path in paths]
         if self._loaded.get(name, (None,))[0] != stamp:
-            frame = tables.named(read_logs(self._logs, name), name)
+            frame = selection.named(read_logs(self._logs, name), name)
             self._loaded[name] = stamp, frame[~frame.check_only | (frame.status != PASSED)]
         return self._loaded[name][1]
 

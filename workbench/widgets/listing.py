@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from workbench.records.format import PASSED
-from workbench.reporting import rivals
-from workbench.reporting.metric_plot import METRICS
+from workbench.reporting.plots.metric_plot import METRICS
+from workbench.reporting.tables import rivals
 
 _WHERE = {"base_operator": "operator", "timed_pass": "pass", "case": "case", "platform": "platform"}
 _LAST = ["ratio", "verdict", "time_us", "torch_us", "floor_us", "reason"]

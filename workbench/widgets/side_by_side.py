@@ -5,8 +5,8 @@ from html import escape
 
 import pandas as pd
 
-from workbench.reporting import profiles, tables
-from workbench.reporting.display import NO_MATH, as_html
+from workbench.reporting.tables import profiles, selection
+from workbench.reporting.tables.display import NO_MATH, as_html
 from workbench.widgets.view import paragraph, preformatted
 
 _CASE = ["platform", "operator", "case"]
@@ -16,7 +16,7 @@ _MOST_COMPARED = 4
 
 def sections(sources: pd.DataFrame, rows: pd.DataFrame, pair: list[str]) -> str:
     """The diff comes from `sources`, since an iteration has a source also where it lacks the chosen case."""
-    before, after = (tables.source(sources[sources.iteration == name]).splitlines() for name in pair)
+    before, after = (selection.source(sources[sources.iteration == name]).splitlines() for name in pair)
     diff = "\n".join(difflib.unified_diff(before, after, pair[0], pair[1], n=2, lineterm=""))
     ncu = profiles.table(rows)
     parts = {

@@ -12,8 +12,8 @@ from workbench.checking.small_cases import reduced
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
 from workbench.profiling import inspection
-from workbench.reporting import tuning
-from workbench.reporting.display import as_html
+from workbench.reporting.tables import tuning
+from workbench.reporting.tables.display import as_html
 from workbench.study.study import Study
 from workbench.tuning.space import LAUNCH_SPACE, Space, axes_of, kernel_behind, with_settings
 from workbench.widgets.view import View, paragraph

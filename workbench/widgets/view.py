@@ -9,8 +9,8 @@ import ipywidgets as widgets
 from IPython import get_ipython
 
 from workbench.errors import BadInput
-from workbench.reporting.display import NO_MATH
-from workbench.reporting.plots import Plot
+from workbench.reporting.plots.style import Plot
+from workbench.reporting.tables.display import NO_MATH
 
 _WIDTH = "250px"  # Three fit in a row beside JupyterLab's file browser, in a window of 1,280 pixels.
 

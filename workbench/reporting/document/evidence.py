@@ -4,8 +4,8 @@ import re
 
 import pandas as pd
 
-from workbench.reporting import markdown, profiles, tuning, variations
-from workbench.reporting.markdown import figure
+from workbench.reporting.tables import markdown, profiles, tuning, variations
+from workbench.reporting.tables.markdown import figure
 
 _TRAFFIC = "DRAM bytes over needed (the last writes stay in L2)"
 

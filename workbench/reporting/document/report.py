@@ -21,7 +21,9 @@ from workbench.provenance import freshness
 from workbench.provenance.revisions import Project, project_root
 from workbench.records.frame import read_noting_problems
 from workbench.records.store import Store, studies_in, study_at
-from workbench.reporting import heat_maps, markdown, overview, plots, roofline, sections, sizes, tables, tidy
+from workbench.reporting.document import sections, tidy
+from workbench.reporting.plots import heat_maps, overview, roofline, sizes, style
+from workbench.reporting.tables import markdown, selection
 
 COMMENT_LIMIT = 65536  # GitHub allows a comment this many characters.
 # A long report leaves these parts to the full one, and gives them up in this order.
@@ -120,7 +122,7 @@ def _renderer(
     studies = []
     for each in loaded:
         stem = each.store.folder.name
-        frame = tables.named(each.frame, each.store.study)
+        frame = selection.named(each.frame, each.store.study)
         images = {title: place(f"{stem}-{name}.png", _png(plot)) for name, title, plot in _plots(frame)}
         parts = sections.of_study(frame, each.store.manifest(), each.unreadable, each.named_logs)
         studies.append(parts | {"images": images, "edited": each.edited})
@@ -128,7 +130,7 @@ def _renderer(
     return lambda shown, full: template.render(studies=studies, shown=shown, full=full)
 
 
-def _png(plot: plots.Plot) -> bytes:
+def _png(plot: style.Plot) -> bytes:
     """Plots are committed beside the logs, and a palette makes them a third of the size."""
     image, buffer = Image.open(io.BytesIO(plot.png())).convert("RGB"), io.BytesIO()
     image.quantize(method=Image.Quantize.MAXCOVERAGE).save(buffer, "png")
@@ -138,7 +140,7 @@ def _png(plot: plots.Plot) -> bytes:
 @cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("workbench", "reporting"),
+        loader=jinja2.PackageLoader("workbench", "reporting/document"),
         trim_blocks=True,
         keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
@@ -147,13 +149,13 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def _plots(frame: pd.DataFrame) -> Iterator[tuple[str, str, plots.Plot]]:
+def _plots(frame: pd.DataFrame) -> Iterator[tuple[str, str, style.Plot]]:
     """Draw each plot that these logs have something for, and give its file name and title."""
-    current = tables.current(frame)
+    current = selection.current(frame)
     if frame[~frame.stale].ratio.notna().any():
         yield "ratios", "Ratios against torch", overview.ratios(frame)
-    if sizes.can_plot(tables.latest(frame)):
-        yield "sizes", "Ratio against size", sizes.by_size(tables.latest(frame))
+    if sizes.can_plot(selection.latest(frame)):
+        yield "sizes", "Ratio against size", sizes.by_size(selection.latest(frame))
     if any("fastest" in each for each in current.tuning):
         yield "tuning", "Time by configuration", heat_maps.heat_maps(frame, {})
     if any(current.profile) or current.tensor_share.notna().any():

@@ -8,15 +8,15 @@ from typing import Any
 import pandas as pd
 
 from workbench.records.format import PASSED, WRONG
-from workbench.reporting import tables
-from workbench.reporting.display import Results
+from workbench.reporting.tables import selection
+from workbench.reporting.tables.display import Results
 
 _KEYS = ["platform", "operator", "dtype"]
 _FIGURES = ["settings", "gain", "low", "high", "time_us", "space", "tried", "wrong", "other", "seconds"]
 
 
 def tuned(frame: pd.DataFrame) -> Iterator[Any]:
-    return (row for row in tables.current(frame).itertuples() if row.tuning)
+    return (row for row in selection.current(frame).itertuples() if row.tuning)
 
 
 def words(settings: Mapping[str, Any]) -> str:

@@ -12,9 +12,9 @@ from matplotlib.patches import Patch, Rectangle
 
 from workbench.errors import BadInput
 from workbench.records.format import PASSED
-from workbench.reporting import tuning
-from workbench.reporting.markdown import counted
-from workbench.reporting.plots import COLOURS, Plot, notice, plain
+from workbench.reporting.plots.style import COLOURS, Plot, notice, plain
+from workbench.reporting.tables import tuning
+from workbench.reporting.tables.markdown import counted
 
 _RINGS = {"fastest in a rematch": ("black", "-"), "marked": (COLOURS[5], "--")}
 _TICKS = (1, 1.1, 1.25, 1.5, 2, 3)

@@ -9,8 +9,8 @@ from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from workbench.reporting import numbering, profiles, tables, tensor_roofline
-from workbench.reporting.plots import (
+from workbench.reporting.plots import numbering, tensor_roofline
+from workbench.reporting.plots.style import (
     COLOURS,
     Plot,
     coverage,
@@ -20,6 +20,7 @@ from workbench.reporting.plots import (
     notice,
     plain,
 )
+from workbench.reporting.tables import profiles, selection
 
 _WARP = 32
 _TERA = 1e12
@@ -58,7 +59,7 @@ def _draw(
         points["case"] = points.operator + ": " + points.case
     numbers = dict(zip(frame.iteration, frame.order + 1, strict=True))
     ceilings = {
-        row.platform: row.profile["ceilings"] for row in tables.current(frame).itertuples() if row.profile
+        row.platform: row.profile["ceilings"] for row in selection.current(frame).itertuples() if row.profile
     }
     colours = dict(zip(points.case.unique(), cycle(COLOURS)))
     platforms = sorted(points.platform.unique())

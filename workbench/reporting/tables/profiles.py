@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.reporting import tables
-from workbench.reporting.diagnosis import diagnose
+from workbench.reporting.tables import selection
+from workbench.reporting.tables.diagnosis import diagnose
 
 TORCH = "torch"
 _KEYS = ["iteration", "platform", "operator", "case"]
@@ -23,7 +23,7 @@ _COLUMNS = """
 def table(frame: pd.DataFrame) -> pd.DataFrame:
     """A row for each profiled result, and one for torch on each case."""
     ours, theirs = [], {}
-    for row in tables.current(frame).dropna(subset="ratio").itertuples():
+    for row in selection.current(frame).dropna(subset="ratio").itertuples():
         where = dict(zip(_KEYS, (row.iteration, row.platform, row.operator, row.case), strict=True))
         if launches := row.profile.get("candidate"):
             ours.append(where | _call(launches, row, row.time_us, row.host_us) | {"baseline": False})
@@ -62,7 +62,7 @@ def _call(launches: Sequence[dict[str, Any]], row: Any, time_us: float, host_us:
 def assembly(frame: pd.DataFrame) -> pd.DataFrame:
     """A row for each kernel. Where several platforms compiled it for one target, a GPU's own is shown."""
     found: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
-    for row in tables.current(frame).sort_values(["order", "ratio"], kind="stable").itertuples():
+    for row in selection.current(frame).sort_values(["order", "ratio"], kind="stable").itertuples():
         if row.assembly:
             where = {"iteration": row.iteration, "operator": row.operator, "case": row.case}
             where["target"] = row.assembly["target"]

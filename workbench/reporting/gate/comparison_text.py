@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from workbench.records.format import FORWARD
-from workbench.reporting import markdown
-from workbench.reporting.comparison import Comparison
-from workbench.reporting.markdown import figure
-from workbench.reporting.regression import Finding
+from workbench.reporting.gate.comparison import Comparison
+from workbench.reporting.gate.regression import Finding
+from workbench.reporting.tables import markdown
+from workbench.reporting.tables.markdown import figure
 
 _HEADER = ["Study", "Platform", "Operator", "Case", "Current", "Previous", "Change in time", "Verdict"]
 _SIDE = ("iteration", "status", "stale", "time_us", "ratio", "low", "high", "timer", "contract", "commit")

@@ -16,8 +16,9 @@ from workbench.records.format import FAILED, FORWARD, MEASURED, MISSING, PASSED,
 from workbench.records.frame import read_noting_problems
 from workbench.records.schema import Manifest
 from workbench.records.store import Store, studies_in
-from workbench.reporting import regression, tables, variations
-from workbench.reporting.regression import INTERPRETER, Finding
+from workbench.reporting.gate import regression
+from workbench.reporting.gate.regression import INTERPRETER, Finding
+from workbench.reporting.tables import selection, variations
 
 _KEYS = ["study", "platform", "operator", "case", "base_operator", "timed_pass"]
 _KEPT = [
@@ -107,7 +108,7 @@ def _read(logs: Path, studies: Sequence[str], project: Project | None = None) ->
                 fresh[study] = freshness.of_study(frame, manifests[study], project)
                 frame = fresh[study].frame
             ours = frame[frame.origin != PUBLISHED]
-            last = ours.index.isin(tables.latest(ours).index)
+            last = ours.index.isin(selection.latest(ours).index)
             facts = {name: [each.get(name) for each in ours.environment] for name in ("torch", "commit")}
             frames.append(ours.assign(study=study, last=last, **facts)[[*_KEYS, *_KEPT]])
     rows = pd.concat([each for each in frames if len(each)] or frames, ignore_index=True)

@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from workbench.records.format import FORWARD, PUBLISHED
-from workbench.reporting import passes, plots, tables
-from workbench.reporting.markdown import ratio
-from workbench.reporting.plots import plain
+from workbench.reporting.plots import style
+from workbench.reporting.plots.style import plain
+from workbench.reporting.tables import passes, selection
+from workbench.reporting.tables.markdown import ratio
 
 _MOST_BOXES = 80
 _COLUMNS = {"cases": 0.03, "slowest": 0.135, "fastest": 0.57}
@@ -21,10 +22,10 @@ _MARKS: dict[str, dict[str, Any]] = {
 }
 
 
-def plot(timed: pd.DataFrame) -> plots.Plot:
+def plot(timed: pd.DataFrame) -> style.Plot:
     """Draw a box for each platform in each row. Where there are too many, the slowest are kept."""
     if timed.order.nunique() > 1:
-        rows = pd.concat([tables.shared(timed), timed[timed.origin == PUBLISHED]])
+        rows = pd.concat([selection.shared(timed), timed[timed.origin == PUBLISHED]])
         rows = passes.in_order(rows.sort_values("order", kind="stable"))
         label = rows.iteration + (" (" + rows.timed_pass + ")").mask(rows.timed_pass == FORWARD, "")
         title = "By iteration, on the cases that several iterations have"
@@ -38,7 +39,7 @@ def plot(timed: pd.DataFrame) -> plots.Plot:
     rows = rows[rows.set_index(keys).index.isin(lowest.nsmallest(_MOST_BOXES).index)]
     cut = f", in the {_MOST_BOXES} slowest of {len(lowest)} boxes" * (len(lowest) > _MOST_BOXES)
 
-    figure = plots.Plot(layout="constrained")
+    figure = style.Plot(layout="constrained")
     axes, names = figure.subplots(1, 2, sharey=True, width_ratios=(4, 5))
     names.set(xlim=(-0.015, 1))
     names.set_axis_off()
@@ -56,26 +57,26 @@ def plot(timed: pd.DataFrame) -> plots.Plot:
     for name, x in _COLUMNS.items():
         names.text(x, -1, name, fontsize=8.5, weight="bold")
     axes.set_yticks(list(ticks), list(ticks.values()))
-    axes.set(ylim=(y - 0.75, -0.75), xlabel=plots.RATIO)
-    plots.ratio_scale(axes, "x")
+    axes.set(ylim=(y - 0.75, -0.75), xlabel=style.RATIO)
+    style.ratio_scale(axes, "x")
     axes.tick_params(labeltop=True)
     legend = [
-        Line2D([], [], ls="", label=plain(name), **plots.platform_look(name))
+        Line2D([], [], ls="", label=plain(name), **style.platform_look(name))
         for name in rows.sort_values(keys[1:]).platform.unique()
     ]
     marks = list(_MARKS)[: None if rows.over_rival.notna().any() else -1]
     legend += [Line2D([], [], label=name, **_MARKS[name]) for name in marks]
     italics = ", and italics are others' kernels" * bool((rows.origin == PUBLISHED).any())
     figure.set_size_inches(11, 1.5 + 0.1 * len(legend) + 0.16 * y)
-    plots.fit_legend(figure, legend, 3, "lower", fontsize=8.5)
-    plots.entitle(
-        figure, f"{title}: {plots.coverage(rows, timed)}{cut}. Large marks are geometric means{italics}."
+    style.fit_legend(figure, legend, 3, "lower", fontsize=8.5)
+    style.entitle(
+        figure, f"{title}: {style.coverage(rows, timed)}{cut}. Large marks are geometric means{italics}."
     )
     return figure
 
 
 def _box(axes: Axes, y: float, rows: pd.DataFrame) -> None:
-    look = plots.platform_look(rows.platform.iloc[0])
+    look = style.platform_look(rows.platform.iloc[0])
     colour, (low, high) = look["color"], rows.ratio.quantile([0.25, 0.75])
     # Tukey's fences are taken on the logarithmic axis that the reader sees.
     reach = (high / low) ** 1.5
@@ -83,17 +84,17 @@ def _box(axes: Axes, y: float, rows: pd.DataFrame) -> None:
     axes.plot([rows.ratio[inside].min(), rows.ratio[inside].max()], [y, y], color=colour, lw=1)
     axes.plot([low, high], [y, y], color=colour, lw=6, alpha=0.5, solid_capstyle="butt")
     axes.plot(rows.ratio[~inside], [y] * int((~inside).sum()), ".", color=colour, ms=5)
-    axes.plot(tables.geometric_mean(rows.ratio), y, ms=5.5, mec="w", mew=0.5, **look)
+    axes.plot(selection.geometric_mean(rows.ratio), y, ms=5.5, mec="w", mew=0.5, **look)
     others = (rows.torch_us / rows.floor_us, rows.ratio / rows.over_rival)
     for ratios, mark in zip(others, list(_MARKS.values())[2:], strict=True):
-        axes.plot(tables.geometric_mean(ratios), y, **mark)
+        axes.plot(selection.geometric_mean(ratios), y, **mark)
 
 
 def _extremes(axes: Axes, y: float, rows: pd.DataFrame, several_operators: bool) -> None:
-    axes.plot(0, y, ms=5, **plots.platform_look(rows.platform.iloc[0]))
-    texts, style = [str(len(rows))], "italic" if rows.origin.iloc[0] == PUBLISHED else "normal"
+    axes.plot(0, y, ms=5, **style.platform_look(rows.platform.iloc[0]))
+    texts, slant = [str(len(rows))], "italic" if rows.origin.iloc[0] == PUBLISHED else "normal"
     for row in rows.loc[[rows.ratio.idxmin(), rows.ratio.idxmax()]].itertuples():
         name = f"{row.base_operator} " * several_operators + row.case
         texts.append(f"{ratio(row.ratio)}  {name if len(name) <= 34 else name[:33] + '…'}")
     for x, text in zip(_COLUMNS.values(), texts, strict=True):
-        axes.text(x, y, plain(text), va="center", fontsize=8, style=style, in_layout=False)
+        axes.text(x, y, plain(text), va="center", fontsize=8, style=slant, in_layout=False)

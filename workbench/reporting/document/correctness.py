@@ -5,8 +5,9 @@ from typing import Any
 import pandas as pd
 
 from workbench.records.format import FAILED, FORWARD, IMPORTED, MEASURED, MISSING, PASSED, WRONG
-from workbench.reporting import accuracy, markdown, tables, variations
-from workbench.reporting.markdown import counted
+from workbench.reporting.document import accuracy
+from workbench.reporting.tables import markdown, selection, variations
+from workbench.reporting.tables.markdown import counted
 
 COLUMNS = ("Error", "Tolerance", "torch's error")
 _DECLARED = ("contract", "overwrites", "result_in")
@@ -15,7 +16,9 @@ _DECLARED = ("contract", "overwrites", "result_in")
 def counts(rows: pd.DataFrame) -> dict[str, int]:
     """Imported timings are counted apart, if there are any, since they passed no check."""
     imported = rows.origin == IMPORTED
-    found = tables.counts(rows[~imported]) | {MISSING: int((tables.current(rows).status == MISSING).sum())}
+    found = selection.counts(rows[~imported]) | {
+        MISSING: int((selection.current(rows).status == MISSING).sum())
+    }
     return found | ({IMPORTED: int(imported.sum())} if imported.any() else {})
 
 
@@ -119,7 +122,7 @@ def _declared_limit(row: Any) -> str:
 def looser(rows: pd.DataFrame) -> str:
     """Name the declared terms that let more pass than the operator's default would."""
     terms = []
-    for row in tables.current(rows)[["contract", "dtype", "looser", "ulp"]].itertuples():
+    for row in selection.current(rows)[["contract", "dtype", "looser", "ulp"]].itertuples():
         contract = row.contract if isinstance(row.contract, dict) else {}
         limit = _declared_limit(row)
         if limit == "any value" or (row.looser and limit != "0 ULP" and (limit or row.ulp > 0)):

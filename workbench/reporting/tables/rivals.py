@@ -3,8 +3,9 @@
 import pandas as pd
 
 from workbench.records.format import FAILED, NOT_RUN, PASSED, WRONG
-from workbench.reporting import markdown, passes, speed
-from workbench.reporting.markdown import figure
+from workbench.reporting.document import speed
+from workbench.reporting.tables import markdown, passes
+from workbench.reporting.tables.markdown import figure
 
 FIGURES = ["over", "time_us", "peak_mb"]
 _WHERE = ["iteration", "platform", "operator", "base_operator", "timed_pass", "case"]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.reporting import markdown
+from workbench.reporting.tables import markdown
 
 
 def ulps(error: float) -> str:

@@ -9,8 +9,9 @@ import pandas as pd
 
 from workbench.records.format import FAILED, FORWARD, IMPORTED, MEASURED, MISSING, PASSED, PUBLISHED, WRONG
 from workbench.records.schema import Manifest
-from workbench.reporting import accuracy, correctness, evidence, markdown, passes, rivals, speed, tables
-from workbench.reporting.markdown import Bold, figure, ratio
+from workbench.reporting.document import accuracy, correctness, evidence, speed
+from workbench.reporting.tables import markdown, passes, rivals, selection
+from workbench.reporting.tables.markdown import Bold, figure, ratio
 
 _MOST_PROBLEMS = 5
 _MOST_OPEN_GROUPS = 4
@@ -20,11 +21,11 @@ def of_study(
     frame: pd.DataFrame, manifest: Manifest, unreadable: list[str], logs: Path | None
 ) -> dict[str, Any]:
     """Gather what the template needs. The commands name `logs`, if it is given."""
-    final, absent = tables.latest(frame), tables.missing(frame)
-    fresh, timed, gate = tables.current(final), speed.timed(final), manifest.gate
+    final, absent = selection.latest(frame), selection.missing(frame)
+    fresh, timed, gate = selection.current(final), speed.timed(final), manifest.gate
     gaps = absent.assign(status=MISSING, origin=MEASURED, stale=False, check_only=False)
     wanted = pd.concat([final, gaps], ignore_index=True) if len(gaps) else final
-    earlier = tables.current(frame.drop(final.index))
+    earlier = selection.current(frame.drop(final.index))
     unrun = [each.name for each in manifest.iterations[-1:] if each.name not in set(frame.iteration)]
     grouped, several = timed[timed.group != ""], timed.base_operator.nunique() > 1
     level = timed[timed.ratio < 1].verdict.isin(speed.LEVEL)
@@ -50,7 +51,7 @@ def of_study(
         "unsound": list(earlier[earlier.status.isin([WRONG, FAILED])].iteration.unique()),
         "unrun": unrun,
         "unreadable": unreadable,
-        "unfinished": _unfinished(tables.current(frame), manifest),
+        "unfinished": _unfinished(selection.current(frame), manifest),
         "calling_torch": list(fresh[fresh.calls_torch].operator.unique()),
         "looser": correctness.looser(final),
         "problems": _problems(fresh[~fresh.interrupted]),
@@ -68,7 +69,7 @@ def of_study(
         "level": int(level.sum()),
         "slowest": speed.slowest(timed, gate),
         "folds": [(title, table) for title, table in folds.items() if table],
-        "compared": tables.shared(frame).order.nunique() > 1,
+        "compared": selection.shared(frame).order.nunique() > 1,
         "iterations": _iterations(frame, final, manifest),
         "platforms": [
             _platform(name, rows, final, absent[absent.platform == name]) for name, rows in by_platform
@@ -80,7 +81,7 @@ def of_study(
 
 def _checked_at(row: Any) -> str:
     interpreted = row.platform.endswith("(interpreter)") and not row.check_only
-    return tables.checked_at(row.case, row.shape, row.sizes) if interpreted else ""
+    return selection.checked_at(row.case, row.shape, row.sizes) if interpreted else ""
 
 
 def _sizes_that_ran(rows: pd.DataFrame) -> str:
@@ -133,7 +134,7 @@ def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) ->
     previous_source = ""
     described = []
     by_name = dict(list(frame[frame.origin != PUBLISHED].groupby("iteration")))
-    comparable = speed.timed(tables.shared(frame))
+    comparable = speed.timed(selection.shared(frame))
     timings = dict(list(comparable.groupby(["iteration", "platform", "timed_pass"])))
     several_passes = passes.several(frame)
     for name in dict.fromkeys([*notes, *frame.iteration.unique()]):
@@ -142,7 +143,7 @@ def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) ->
         for (platform, which), results in ours.groupby(["platform", "timed_pass"], sort=False):
             timed = timings.get((name, platform, which), comparable[:0]).set_index(["operator", "case"])
             gains = timed.ratio / previous_ratios.get((platform, which), timed.ratio[:0])
-            fresh, cases = tables.current(results), len(timed)
+            fresh, cases = selection.current(results), len(timed)
             rows.append(
                 {"Platform": platform, "Pass": which * several_passes}
                 | {status.capitalize(): count or "" for status, count in correctness.counts(results).items()}
@@ -157,16 +158,16 @@ def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) ->
             )
             if cases:
                 previous_ratios[platform, which] = timed.ratio
-        source = tables.source(ours)
+        source = selection.source(ours)
         described.append(
             {
                 "name": name,
                 "note": notes.get(name, ""),
                 "looser": correctness.looser(ours),
-                "calls_torch": bool(tables.current(ours).calls_torch.any()),
+                "calls_torch": bool(selection.current(ours).calls_torch.any()),
                 "shared_verdict": _shares_a_fault(ours),
                 "table": markdown.table_of(rows),
-                "problems": _problems(tables.current(ours[~ours.index.isin(final.index)])),
+                "problems": _problems(selection.current(ours[~ours.index.isin(final.index)])),
                 "evidence": dict([*_change(previous_source, source), *evidence.sections(ours)]),
             }
         )
@@ -175,7 +176,7 @@ def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) ->
 
 
 def _shares_a_fault(rows: pd.DataFrame) -> bool:
-    return passes.several(tables.current(rows[rows.status.isin([WRONG, FAILED])]))
+    return passes.several(selection.current(rows[rows.status.isin([WRONG, FAILED])]))
 
 
 def _change(before: str, after: str) -> list[tuple[str, str]]:
@@ -214,7 +215,7 @@ def _platform(name: str, rows: pd.DataFrame, final: pd.DataFrame, absent: pd.Dat
     for which in dict.fromkeys([FORWARD, *rows.timed_pass, *absent.timed_pass]):
         found = _cases(rows[rows.timed_pass == which], final, absent[absent.timed_pass == which])
         sections += [(title + f": {markdown.text(which)}" * several, table) for title, table in found]
-    sections.append(("Rivals", rivals.by_case(tables.current(rows[rows.index.isin(final.index)]))))
+    sections.append(("Rivals", rivals.by_case(selection.current(rows[rows.index.isin(final.index)]))))
     sections.append(("Errors on hard inputs, by iteration", errors))
     return {"name": name, "tables": [(title, table) for title, table in sections if table]}
 

@@ -4,8 +4,8 @@ from math import prod
 
 import pandas as pd
 
-from workbench.reporting import named_sizes, tables
-from workbench.reporting.plots import (
+from workbench.reporting.plots import named_sizes
+from workbench.reporting.plots.style import (
     RATIO,
     Plot,
     coverage,
@@ -17,6 +17,7 @@ from workbench.reporting.plots import (
     rival_lines,
     rival_looks,
 )
+from workbench.reporting.tables import selection
 
 _COLUMNS = 3
 _LEAST_SIZES = 5
@@ -25,7 +26,7 @@ _SERIES = ["operator", "dtype", "layout", "values"]
 
 def series(frame: pd.DataFrame) -> pd.DataFrame:
     """Select timed results with their `elements`, where cases differ in nothing but a number of sizes."""
-    timed = tables.current(frame).dropna(subset="ratio")
+    timed = selection.current(frame).dropna(subset="ratio")
     timed = timed[timed["shape"] != ""]
     timed = timed.assign(elements=[prod(map(int, shape.split("x"))) for shape in timed["shape"]])
     return timed[timed.groupby(_SERIES).elements.transform("nunique") >= _LEAST_SIZES]
@@ -38,7 +39,7 @@ def can_plot(frame: pd.DataFrame) -> bool:
 def by_size(frame: pd.DataFrame) -> Plot:
     """Draw a panel for each series and each named size that varies, and a line for each platform."""
     panels = list(series(frame).groupby(_SERIES, sort=False))
-    named, looks = list(named_sizes.panels(frame)), rival_looks(tables.current(frame))
+    named, looks = list(named_sizes.panels(frame)), rival_looks(selection.current(frame))
     if not (count := len(panels) + len(named)):
         return notice(
             f"No timings in the logs of one kind of case at {_LEAST_SIZES} sizes or more,\n"

@@ -9,8 +9,8 @@ import pandas as pd
 from workbench.records.format import FAILED, FORWARD, MEASURED, NOT_RUN, PASSED, PUBLISHED, WRONG
 from workbench.records.frame import best_rival, figures, latest, rival_figures
 from workbench.records.schema import Result
-from workbench.reporting.display import Results
-from workbench.reporting.variations import worded
+from workbench.reporting.tables.display import Results
+from workbench.reporting.tables.variations import worded
 
 COUNTS = [PASSED, WRONG, FAILED, NOT_RUN, "stale"]
 SUMMARY_FIGURES = ["minimum", "geometric mean", "total", "worst over floor"]

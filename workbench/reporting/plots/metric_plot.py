@@ -11,9 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from workbench.records.format import FAILED, PASSES, PUBLISHED, WRONG
-from workbench.reporting import passes, tables
-from workbench.reporting.markdown import counted
-from workbench.reporting.plots import (
+from workbench.reporting.plots.style import (
     COLOURS,
     RATIO,
     Plot,
@@ -25,6 +23,8 @@ from workbench.reporting.plots import (
     ulp_scale,
     with_contract,
 )
+from workbench.reporting.tables import passes, selection
+from workbench.reporting.tables.markdown import counted
 
 
 class Metric(NamedTuple):
@@ -66,7 +66,7 @@ def plot(frame: pd.DataFrame, metric: str, rivals: Mapping[str, pd.DataFrame] | 
         return notice(f"The logs have no {metric} for this choice.")
     across, total = _across(pd.concat([rows, faults])), _count(rows)
     if across == "iteration" and metric != "ulp":
-        rows = pd.concat([tables.shared(rows), rows[rows.origin == PUBLISHED]])
+        rows = pd.concat([selection.shared(rows), rows[rows.origin == PUBLISHED]])
     drawn = pd.concat([rows, faults]).sort_values("order", kind="stable")
     places = {name: place for place, name in enumerate(drawn[across].unique())}
     labels = {
@@ -79,7 +79,7 @@ def plot(frame: pd.DataFrame, metric: str, rivals: Mapping[str, pd.DataFrame] | 
     bottom = 0.07 + 0.008 * min(max(map(len, labels.values())), 30)
     axes = figure.add_axes((0.1, bottom, 0.88, 0.93 - bottom))
     lines = rows.groupby(["platform", rows.timed_pass if apart else rows.platform.map(lambda _: "")])
-    summed = "max" if metric == "ulp" else tables.geometric_mean
+    summed = "max" if metric == "ulp" else selection.geometric_mean
     markers = dict(zip(rivals or {}, cycle(_RIVAL_MARKERS)))
     legend: dict[str, Artist] = {}
     for number, ((platform, which), results) in enumerate(lines):

@@ -8,13 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from workbench.reporting import numbering, rivals, tables
-from workbench.reporting.plots import COLOURS, light_grid, plain, rival_looks
+from workbench.reporting.plots import numbering
+from workbench.reporting.plots.style import COLOURS, light_grid, plain, rival_looks
+from workbench.reporting.tables import rivals, selection
 
 
 def points(frame: pd.DataFrame) -> pd.DataFrame:
     """Select the results that have a share of the ceiling, with their FLOPs for each byte as `x`."""
-    rows = tables.current(frame).dropna(subset=["tensor_share", "gb_per_s", "ratio"])
+    rows = selection.current(frame).dropna(subset=["tensor_share", "gb_per_s", "ratio"])
     return rows.assign(
         x=1e3 * rows.tflops / rows.gb_per_s,
         ceiling=rows.tflops / rows.tensor_share,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from workbench.records.frame import DETAILS, OPTIONAL_FIGURES
-from workbench.reporting import passes, rivals, variations
+from workbench.reporting.tables import passes, rivals, variations
 
 _FACTS = ("torch", "triton", "driver", "commit", "date")
 _ADDED = [*OPTIONAL_FIGURES, "base_operator", "timed_pass", "sizes", "best_rival", "variations", "refused"]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from workbench.reporting.plots import COLOURS, Plot, light_grid, plain, ulp_scale
+from workbench.reporting.plots.style import COLOURS, Plot, light_grid, plain, ulp_scale
 
 _LOOKS = {"reference": (COLOURS[1], 34), "ours": (COLOURS[0], 7)}
 _CELL = 0.04

@@ -14,8 +14,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator, NullLocator
 
 from workbench.records.format import PUBLISHED
-from workbench.reporting import passes, rivals, tables
-from workbench.reporting.markdown import counted
+from workbench.reporting.tables import passes, rivals, selection
+from workbench.reporting.tables.markdown import counted
 
 # The colours are Okabe and Ito's palette, which stays distinct with the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
@@ -48,7 +48,7 @@ def notice(text: str) -> Plot:
 def coverage(shown: pd.DataFrame, timed: pd.DataFrame) -> str:
     """Say how many of our timed cases a plot shows."""
     count, total = (
-        len(x.drop_duplicates(["base_operator", "case"])) for x in map(tables.current, (shown, timed))
+        len(x.drop_duplicates(["base_operator", "case"])) for x in map(selection.current, (shown, timed))
     )
     part = f"{count:,} of" if count < total else "all" if total > 1 else "the"
     return f"{part} {counted(total, 'timed case')}" if total else "published cases only"
@@ -87,7 +87,7 @@ def rival_lines(
 
 def by_iteration(timed: pd.DataFrame) -> Plot:
     """Draw a panel for each platform, a row of panels for each operator, and a line for each case."""
-    ours = tables.shared(timed)
+    ours = selection.shared(timed)
     data = pd.concat([ours, timed[timed.origin == PUBLISHED]])
     steps = data.drop_duplicates("order").sort_values("order")
     position = {order: place for place, order in enumerate(steps.order)}

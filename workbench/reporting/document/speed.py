@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.reporting import correctness, markdown, passes, tables
-from workbench.reporting.markdown import Bold, figure, ratio
+from workbench.reporting.document import correctness
+from workbench.reporting.tables import markdown, passes, selection
+from workbench.reporting.tables.markdown import Bold, figure, ratio
 
 LEVEL = {"same": "level with torch", "unclear": "perhaps noise"}
 _LEAST_CASES, _MOST_CASES = 3, 5
@@ -15,7 +16,7 @@ _TITLES = {"platform": "Platform", "timed_pass": "Pass", "operator": "Operator",
 
 def timed(rows: pd.DataFrame) -> pd.DataFrame:
     """Select the current ratios. Where torch.compile alone was timed, it is the best rival."""
-    rows = tables.current(rows).dropna(subset="ratio")
+    rows = selection.current(rows).dropna(subset="ratio")
     alone = rows.over_rival.isna() & rows.over_compiled.notna()
     return rows.assign(
         over_rival=rows.over_rival.fillna(rows.over_compiled),
@@ -29,7 +30,7 @@ def spread(values: pd.Series, cases: int, worst: str = "min") -> str:
     if not (count := int(values.count())):
         return ""
     extreme = f", worst {ratio(values.agg(worst))}" * (count > 1)
-    return f"{ratio(tables.geometric_mean(values))}{extreme}" + f" ({count} of {cases})" * (count < cases)
+    return f"{ratio(selection.geometric_mean(values))}{extreme}" + f" ({count} of {cases})" * (count < cases)
 
 
 def summary(rows: pd.DataFrame, *by: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import pandas as pd
 
 from workbench.records.format import PASSED
-from workbench.reporting import markdown
+from workbench.reporting.tables import markdown
 
 
 def total(counts: Iterable[Mapping[str, int]]) -> Counter[str]:

@@ -10,15 +10,15 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from workbench.reporting import tables
-from workbench.reporting.plots import plain, platform_look, rival_lines
+from workbench.reporting.plots.style import plain, platform_look, rival_lines
+from workbench.reporting.tables import selection
 
 _MOST_TICKS = 6
 
 
 def panels(frame: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """Yield an operator, a size's name, and the timed results with that size as `x`, pass beside pass."""
-    timed = tables.current(frame).dropna(subset="ratio")
+    timed = selection.current(frame).dropna(subset="ratio")
     for _, own in timed[timed.sizes.astype(bool)].groupby("base_operator", sort=False):
         found = []
         for name in dict.fromkeys(name for sizes in own.sizes for name in sizes):

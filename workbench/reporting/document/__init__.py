@@ -1,0 +1,1 @@
+"""The report that is exported for review, as Markdown, HTML or CSV."""

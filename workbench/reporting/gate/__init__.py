@@ -1,0 +1,1 @@
+"""The regression gate, which compares two sets of logs."""

@@ -1,0 +1,5 @@
+"""The logs' rows, selected and summed up, and how a table looks in a notebook or in Markdown."""
+
+from workbench.reporting.tables.selection import just_run, latest, named, summary
+
+__all__ = ["just_run", "latest", "named", "summary"]
