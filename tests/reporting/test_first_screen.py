@@ -16,7 +16,7 @@ from tests.support import GPU, result
 from workbench.cli import main
 from workbench.records import journal
 from workbench.records.store import Store
-from workbench.reporting.document import accuracy, report
+from workbench.reporting.document import correctness, report
 from workbench.reporting.plots import numbering, overview, style
 from workbench.reporting.tables import selection
 
@@ -241,7 +241,7 @@ def test_the_sizes_that_the_interpreter_ran_are_named(tmp_path):
 )
 def test_errors_without_a_size_are_counted(misrounded, worst, dtype, words):
     figures = {"inputs": 9, "misrounded": misrounded, "special": 2, "worst_ulp": worst}
-    assert accuracy.worst(figures, dtype) == words
+    assert correctness.worst(figures, dtype) == words
 
 
 @pytest.mark.parametrize(

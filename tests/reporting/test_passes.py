@@ -14,7 +14,7 @@ from workbench.records.schema import Result
 from workbench.records.store import Store
 from workbench.reporting.document import report
 from workbench.reporting.plots import metric_plot, overview, roofline, sizes
-from workbench.reporting.tables import rivals, selection
+from workbench.reporting.tables import rivals, summaries
 
 pytestmark = pytest.mark.slow
 
@@ -114,7 +114,7 @@ def test_a_wrong_case_gives_its_reason_once_and_no_rival_a_ratio(tmp_path, no_pl
     for format in ("md", "csv"):
         assert report.export(tmp_path, "s", format=format).read_text().count("off by one") == 1
     assert read_logs(tmp_path, "s").rivals.iloc[-1]["slow"]["over"] is None
-    table = selection.just_run([Result(**each) for each in wrong + case(128)], False)
+    table = summaries.just_run([Result(**each) for each in wrong + case(128)], False)
     assert list(table.reason.dropna()) == ["off by one"] and table.kinds[3] == "sizes 3, values 2"
     assert table.rivals[4] == f"{RIVAL}: passed, 30.0 µs, 2.00 MB; slow: passed, 60.0 µs; bad: wrong"
 
@@ -126,8 +126,10 @@ def test_the_plots_show_rivals_and_the_ceiling(tmp_path):
     assert (pytest.approx([40 / 30] * 3), [0, 1, 2]) in drawn(by_case.axes[0])
     means = [y for _, y in drawn(metric_plot.plot(frame, "ratio").axes[0])[1::2]]
     assert means == [pytest.approx(each) for each in ([2, 2], [2, 4], [2, 1])]
-    [axes] = roofline.roofline(frame).axes
-    assert drawn(axes)[0][1][-1] == 4 and drawn(axes)[1] == ([1e4, 1e4], [0.5, 1])
+    figure = roofline.roofline(frame)
+    [axes] = figure.axes
+    assert drawn(axes)[0][1][-1] == 4 and ([1e4, 1e4], [0.5, 1]) in drawn(axes)
+    assert [each.get_text() for each in figure.legends[0].get_texts()] == ["torch", "1  i0", "2  i1"]
     assert axes.get_legend().get_texts()[0].get_text() == "25.0% of the ceiling: w64 r8"
 
 

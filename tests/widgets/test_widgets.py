@@ -11,7 +11,7 @@ import workbench as wb
 from tests.support import GPU, ROOT, python, result
 from workbench.records.store import Store
 from workbench.reporting.plots import error_plot, metric_plot
-from workbench.widgets import listing
+from workbench.reporting.tables import rivals
 from workbench.widgets.tuning_panel import in_narrow_tables
 
 pytestmark = pytest.mark.slow
@@ -99,7 +99,7 @@ def test_the_explorer_shows_passes_and_rivals(tmp_path, plots):
     assert table_of(view)[0][:3] == ["1.25", "wrong", "torch.compile"]
     choose(view, rival="other")
     assert table_of(view)[0][:2] == ["4.00", "other"]
-    assert listing.rival_results(wb.read_logs(tmp_path, "s"))["other"].time_us.tolist() == [16, 40]
+    assert rivals.as_results(wb.read_logs(tmp_path, "s"))["other"].time_us.tolist() == [16, 40]
 
 
 def test_every_row_and_platform_can_be_reached(tmp_path, plots):

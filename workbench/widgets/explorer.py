@@ -14,6 +14,7 @@ from workbench.records.store import Store, studies_in, study_at
 from workbench.reporting.plots import metric_plot
 from workbench.reporting.tables import selection
 from workbench.reporting.tables.display import MOST_ROWS, as_html
+from workbench.reporting.tables.rivals import as_results
 from workbench.widgets import listing, side_by_side
 from workbench.widgets.view import View, offer, paragraph
 
@@ -131,7 +132,7 @@ class Explorer(View):
 
     def _with_rivals(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
         """The best rival is the best of those that are shown."""
-        rivals = listing.rival_results(rows)
+        rivals = as_results(rows)
         offer(control := self.controls["rival"], [_ALL, *rivals])
         control.disabled = not rivals
         if not control.index:

@@ -5,31 +5,9 @@ import pandas as pd
 
 from workbench.records.format import PASSED
 from workbench.reporting.plots.metric_plot import METRICS
-from workbench.reporting.tables import rivals
 
 _WHERE = {"base_operator": "operator", "timed_pass": "pass", "case": "case", "platform": "platform"}
 _LAST = ["ratio", "verdict", "time_us", "torch_us", "floor_us", "reason"]
-
-
-def rival_results(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Restate these results as each rival's own, so that any metric applies. `over` is its time over ours."""
-    compiled = rows.dropna(subset="over_compiled")
-    found = {
-        "torch.compile": compiled.assign(
-            status=PASSED,
-            over=compiled.over_compiled,
-            time_us=compiled.time_us * compiled.over_compiled,
-            peak_mb=compiled.compiled_peak_mb,
-        )
-    }
-    for name, own in rivals.table(rows).groupby("rival", sort=False):
-        found[name] = rows.loc[own.index].assign(**{key: own[key] for key in ("status", *rivals.FIGURES)})
-    unknown = dict.fromkeys(("over_rival", "host_us", "ulp"), np.nan)
-    return {
-        name: each.assign(ratio=each.ratio / each.over, gb_per_s=each.gb_per_s / each.over, **unknown)
-        for name, each in found.items()
-        if len(each)
-    }
 
 
 def of_results(rows: pd.DataFrame, metric: str, others: dict[str, pd.DataFrame]) -> pd.DataFrame:

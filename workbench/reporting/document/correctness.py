@@ -2,11 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from workbench.records.format import FAILED, FORWARD, IMPORTED, MEASURED, MISSING, PASSED, WRONG
-from workbench.reporting.document import accuracy
-from workbench.reporting.tables import markdown, selection, variations
+from workbench.reporting.tables import markdown, selection, summaries
 from workbench.reporting.tables.markdown import counted
 
 COLUMNS = ("Error", "Tolerance", "torch's error")
@@ -16,10 +16,18 @@ _DECLARED = ("contract", "overwrites", "result_in")
 def counts(rows: pd.DataFrame) -> dict[str, int]:
     """Imported timings are counted apart, if there are any, since they passed no check."""
     imported = rows.origin == IMPORTED
-    found = selection.counts(rows[~imported]) | {
+    found = summaries.counts(rows[~imported]) | {
         MISSING: int((selection.current(rows).status == MISSING).sum())
     }
     return found | ({IMPORTED: int(imported.sum())} if imported.any() else {})
+
+
+def count_cells(rows: pd.DataFrame) -> dict[str, object]:
+    return {status.capitalize(): count or "" for status, count in counts(rows).items()}
+
+
+def problem(row: Any) -> str:
+    return f"{row.status} on {row.platform}, {row.operator}, {row.case}: {row.reason}"
 
 
 def headline(rows: pd.DataFrame, complete: bool) -> str:
@@ -35,8 +43,7 @@ def headline(rows: pd.DataFrame, complete: bool) -> str:
 def by_platform(rows: pd.DataFrame) -> str:
     body = []
     for platform, own in rows.groupby("platform", sort=False):
-        found = {status.capitalize(): count or "" for status, count in counts(own).items()}
-        body.append({"Platform": platform, **found, "Passed on": _tried(own), **_worst(own)})
+        body.append({"Platform": platform, **count_cells(own), "Passed on": _tried(own), **_worst_case(own)})
     return markdown.table_of(body)
 
 
@@ -51,17 +58,17 @@ def _tried(rows: pd.DataFrame) -> str:
     passed = _checked(rows)
     forward = passed[passed.timed_pass == FORWARD]
     hard = sum(each.get("candidate", {}).get("inputs", 0) for each in forward[forward.check_only].accuracy)
-    kinds = variations.total(filter(None, forward.variations))
+    kinds = summaries.all_variations(filter(None, forward.variations))
     parts = [
         (int((~forward.check_only).sum()), "case", " with gradients" * (len(forward) < len(passed))),
         (hard, "hard input", ""),
-        (kinds.total(), "variation", f" ({variations.worded(kinds)})"),
+        (kinds.total(), "variation", f" ({summaries.kinds(kinds)})"),
         (sum(map(len, forward.refused)), "other", " refused"),
     ]
     return ", ".join(counted(count, noun) + more for count, noun, more in parts if count)
 
 
-def _worst(rows: pd.DataFrame) -> dict[str, str]:
+def _worst_case(rows: pd.DataFrame) -> dict[str, str]:
     """A wrong kernel gets no figure, since that of its passing cases would flatter it."""
     passed = _checked(rows)
     if (errors := own_errors(passed).dropna()).empty or counts(rows)[WRONG]:
@@ -91,7 +98,7 @@ def _error(figures: dict[str, Any] | None) -> float | None:
 
 def cells(row: Any) -> dict[str, str]:
     """Give a result's own error, what it was allowed, and torch's error on the same inputs."""
-    ours, theirs = (accuracy.worst(row.accuracy.get(whose), row.dtype) for whose in ("candidate", "baseline"))
+    ours, theirs = (worst(row.accuracy.get(whose), row.dtype) for whose in ("candidate", "baseline"))
     return {"Error": ours, "Tolerance": ours and _tolerance(row), "torch's error": theirs}
 
 
@@ -130,3 +137,37 @@ def looser(rows: pd.DataFrame) -> str:
         terms += [f"{name}={contract[name]}" for name in _DECLARED if contract.get(name, []) != []]
         terms += ["only inputs in a domain are judged"] * ("domain" in contract)
     return ", ".join(dict.fromkeys(terms))
+
+
+def ulps(error: float) -> str:
+    return "a wrong sign, zero, infinity or NaN" if error == np.inf else f"{error:,.0f} ULP"
+
+
+def worst(figures: dict[str, Any] | None, dtype: str) -> str:
+    """Give the worst error in ULPs, and count the errors that have no such size. Wrong integers have none."""
+    if not figures or not (special := figures["special"]):
+        return ulps(figures["worst_ulp"]) if figures else ""
+    share = f"{special:,} of {figures['inputs']:,}"
+    if special == figures["misrounded"] and "float" not in dtype:
+        return f"{share} wrong"
+    rest = f"{ulps(figures['worst_ulp'])}, and " * bool(figures["worst_ulp"])
+    return f"{rest}{share} with {ulps(np.inf)}"
+
+
+def on_hard_inputs(rows: pd.DataFrame) -> str:
+    """Tabulate the checker's figures, where either side made any error."""
+    checks = rows[rows.check_only & ~rows.stale]
+    body = [
+        [each.iteration, each.operator, each.dtype, each.accuracy["candidate"]["inputs"]]
+        + [_misrounded(each.accuracy.get(whose), each.dtype) for whose in ("candidate", "baseline")]
+        for each in checks[(checks.ulp > 0) | (checks.torch_ulp > 0)].itertuples()
+        if "candidate" in each.accuracy
+    ]
+    return markdown.table(["Iteration", "Operator", "dtype", "Inputs", "Ours", "torch"], body)
+
+
+def _misrounded(figures: dict[str, Any] | None, dtype: str) -> str:
+    if not figures or not figures["misrounded"]:
+        return "exact" if figures else ""
+    misrounded = f", {figures['misrounded']} misrounded" * (figures["misrounded"] > figures["special"])
+    return worst(figures, dtype) + misrounded

@@ -4,22 +4,37 @@ import re
 
 import pandas as pd
 
-from workbench.reporting.tables import markdown, profiles, tuning, variations
+from workbench.records.format import PASSED
+from workbench.reporting.tables import markdown, profiles, selection, summaries, tuning
 from workbench.reporting.tables.markdown import figure
 
 _TRAFFIC = "DRAM bytes over needed (the last writes stay in L2)"
 
 
 def sections(rows: pd.DataFrame) -> list[tuple[str, str]]:
-    if rows.operator.nunique() > 1:
-        rows = rows.assign(case=rows.operator + ": " + rows.case)
+    rows = selection.with_operator_in_case(rows)
     found = (
-        ("Variations", variations.by_case(rows)),
+        ("Variations", _variations(rows)),
         ("Tuning", _tuning(rows)),
         ("Profile", _profile(rows)),
         ("Assembly", _assembly(rows)),
     )
     return [(title, table) for title, table in found if table]
+
+
+def _variations(rows: pd.DataFrame) -> str:
+    body = [
+        {
+            "Platform": each.platform,
+            "Case": each.case,
+            "Variations": sum(each.variations.values()),
+            "Kinds": summaries.kinds(each.variations),
+            "Refused": "; ".join(each.refused),
+        }
+        for each in rows[(rows.status == PASSED) & ~rows.stale].itertuples()
+        if each.variations or each.refused
+    ]
+    return markdown.table_of(body)
 
 
 def _tuning(rows: pd.DataFrame) -> str:

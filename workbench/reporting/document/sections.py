@@ -9,8 +9,8 @@ import pandas as pd
 
 from workbench.records.format import FAILED, FORWARD, IMPORTED, MEASURED, MISSING, PASSED, PUBLISHED, WRONG
 from workbench.records.schema import Manifest
-from workbench.reporting.document import accuracy, correctness, evidence, speed
-from workbench.reporting.tables import markdown, passes, rivals, selection
+from workbench.reporting.document import correctness, evidence, speed
+from workbench.reporting.tables import markdown, selection, summaries
 from workbench.reporting.tables.markdown import Bold, figure, ratio
 
 _MOST_PROBLEMS = 5
@@ -35,7 +35,7 @@ def of_study(
         "Speed by operator": speed.summary(timed, "operator") * several,
         "Speed by group of cases": by_group * (not few_groups),
         "Speed by group and operator": speed.summary(grouped, "group", "operator") * several,
-        "Each rival, judged on the cases without their variations": rivals.summary(fresh),
+        "Each rival, judged on the cases without their variations": speed.by_rival(fresh),
         "Published by others, for their own kernels": _published(frame[frame.origin == PUBLISHED]),
     }
     by_platform = frame.sort_values(["origin", "platform"], kind="stable").groupby("platform", sort=False)
@@ -45,7 +45,7 @@ def of_study(
         "headline": correctness.headline(wanted, complete=not (unreadable or unrun or manifest.unfinished)),
         "counts": ", ".join(f"{count} {status}" for status, count in correctness.counts(wanted).items()),
         "only_imported": len(wanted) if (wanted.origin == IMPORTED).all() else 0,
-        "several_passes": passes.several(final),
+        "several_passes": selection.several_passes(final),
         "shared_verdict": _shares_a_fault(final),
         "hard_inputs": bool(final.check_only.any()),
         "unsound": list(earlier[earlier.status.isin([WRONG, FAILED])].iteration.unique()),
@@ -56,12 +56,12 @@ def of_study(
         "looser": correctness.looser(final),
         "problems": _problems(fresh[~fresh.interrupted]),
         "checks": correctness.by_platform(wanted),
-        "interpreted": bool(fresh.platform.str.endswith("(interpreter)").any()),
+        "interpreted": bool(fresh.platform.str.endswith(selection.INTERPRETER).any()),
         "checked_at": _sizes_that_ran(fresh),
         "operators": timed.base_operator.nunique(),
         "speed": speed.summary(timed),
         "groups": by_group * few_groups,
-        "rival_problems": _first_few(rivals.problems(fresh)),
+        "rival_problems": _first_few(speed.rival_problems(fresh)),
         "gate": gate,
         "timed": len(timed),
         "below_gate": int((timed.ratio < (gate or 0)).sum()),
@@ -80,8 +80,8 @@ def of_study(
 
 
 def _checked_at(row: Any) -> str:
-    interpreted = row.platform.endswith("(interpreter)") and not row.check_only
-    return selection.checked_at(row.case, row.shape, row.sizes) if interpreted else ""
+    interpreted = row.platform.endswith(selection.INTERPRETER) and not row.check_only
+    return summaries.checked_at(row.case, row.shape, row.sizes) if interpreted else ""
 
 
 def _sizes_that_ran(rows: pd.DataFrame) -> str:
@@ -136,7 +136,7 @@ def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) ->
     by_name = dict(list(frame[frame.origin != PUBLISHED].groupby("iteration")))
     comparable = speed.timed(selection.shared(frame))
     timings = dict(list(comparable.groupby(["iteration", "platform", "timed_pass"])))
-    several_passes = passes.several(frame)
+    several_passes = selection.several_passes(frame)
     for name in dict.fromkeys([*notes, *frame.iteration.unique()]):
         ours = by_name.get(name, frame[:0])
         rows = []
@@ -146,7 +146,7 @@ def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) ->
             fresh, cases = selection.current(results), len(timed)
             rows.append(
                 {"Platform": platform, "Pass": which * several_passes}
-                | {status.capitalize(): count or "" for status, count in correctness.counts(results).items()}
+                | correctness.count_cells(results)
                 | {
                     "Worst error": correctness.worst_error(fresh),
                     "Compared on": f"{cases} of {markdown.counted(int(fresh.ratio.count()), 'case')}"
@@ -176,7 +176,7 @@ def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) ->
 
 
 def _shares_a_fault(rows: pd.DataFrame) -> bool:
-    return passes.several(selection.current(rows[rows.status.isin([WRONG, FAILED])]))
+    return selection.several_passes(selection.current(rows[rows.status.isin([WRONG, FAILED])]))
 
 
 def _change(before: str, after: str) -> list[tuple[str, str]]:
@@ -192,14 +192,10 @@ def _change(before: str, after: str) -> list[tuple[str, str]]:
 
 def _problems(rows: pd.DataFrame) -> list[str]:
     bad = rows[(rows.status != PASSED) | (rows.reason != "")]
-    bad = bad[passes.reasons_once(bad) == bad.reason].drop_duplicates(
+    bad = bad[selection.reasons_once(bad) == bad.reason].drop_duplicates(
         ["platform", "operator", "status", "reason"]
     )
-    lines = [
-        f"{each.status} on {each.platform}, {each.operator}, {each.case}: {each.reason}"
-        for each in bad.itertuples()
-    ]
-    return _first_few(lines)
+    return _first_few([correctness.problem(each) for each in bad.itertuples()])
 
 
 def _first_few(lines: list[str]) -> list[str]:
@@ -208,14 +204,14 @@ def _first_few(lines: list[str]) -> list[str]:
 
 
 def _platform(name: str, rows: pd.DataFrame, final: pd.DataFrame, absent: pd.DataFrame) -> dict[str, Any]:
-    errors = accuracy.table(rows)
+    errors = correctness.on_hard_inputs(rows)
     if rows.base_operator.nunique() > 1:
         rows, absent = (each.assign(case=each.base_operator + ": " + each.case) for each in (rows, absent))
-    sections, several = [], passes.several(rows) or passes.several(absent)
+    sections, several = [], selection.several_passes(rows) or selection.several_passes(absent)
     for which in dict.fromkeys([FORWARD, *rows.timed_pass, *absent.timed_pass]):
         found = _cases(rows[rows.timed_pass == which], final, absent[absent.timed_pass == which])
         sections += [(title + f": {markdown.text(which)}" * several, table) for title, table in found]
-    sections.append(("Rivals", rivals.by_case(selection.current(rows[rows.index.isin(final.index)]))))
+    sections.append(("Rivals", speed.rivals_by_case(selection.current(rows[rows.index.isin(final.index)]))))
     sections.append(("Errors on hard inputs, by iteration", errors))
     return {"name": name, "tables": [(title, table) for title, table in sections if table]}
 
@@ -238,7 +234,7 @@ def _cases(rows: pd.DataFrame, final: pd.DataFrame, absent: pd.DataFrame) -> lis
 
 
 def _cell(row: Any) -> str:
-    error = f" ({accuracy.ulps(row.ulp)})" if row.looser and row.ulp > 0 else ""
+    error = f" ({correctness.ulps(row.ulp)})" if row.looser and row.ulp > 0 else ""
     cell = (ratio(row.ratio) or row.status) + error + " (stale)" * row.stale
     return Bold(cell) if row.status != PASSED or round(row.ratio, 2) < 1 else cell
 

@@ -1,27 +1,28 @@
-"""This module sums up for the report how fast a kernel is, and finds its slowest cases."""
+"""This module sums up for the report how fast a kernel and its rivals are, and finds its slowest cases."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
+from workbench.records.format import FAILED, NOT_RUN, PASSED, WRONG
 from workbench.reporting.document import correctness
-from workbench.reporting.tables import markdown, passes, selection
+from workbench.reporting.tables import markdown, rivals, selection, summaries
 from workbench.reporting.tables.markdown import Bold, figure, ratio
 
 LEVEL = {"same": "level with torch", "unclear": "perhaps noise"}
+_OVER = "Its time over ours"
 _LEAST_CASES, _MOST_CASES = 3, 5
 _TITLES = {"platform": "Platform", "timed_pass": "Pass", "operator": "Operator", "group": "Group"}
 
 
 def timed(rows: pd.DataFrame) -> pd.DataFrame:
     """Select the current ratios. Where torch.compile alone was timed, it is the best rival."""
-    rows = selection.current(rows).dropna(subset="ratio")
+    rows = selection.timed(rows)
     alone = rows.over_rival.isna() & rows.over_compiled.notna()
     return rows.assign(
         over_rival=rows.over_rival.fillna(rows.over_compiled),
         best_rival=rows.best_rival.mask(alone, "torch.compile"),
-        over_floor=rows.time_us / rows.floor_us,
     )
 
 
@@ -30,18 +31,18 @@ def spread(values: pd.Series, cases: int, worst: str = "min") -> str:
     if not (count := int(values.count())):
         return ""
     extreme = f", worst {ratio(values.agg(worst))}" * (count > 1)
-    return f"{ratio(selection.geometric_mean(values))}{extreme}" + f" ({count} of {cases})" * (count < cases)
+    return f"{ratio(summaries.geometric_mean(values))}{extreme}" + f" ({count} of {cases})" * (count < cases)
 
 
 def summary(rows: pd.DataFrame, *by: str) -> str:
     """Sum up the `timed` rows for each platform and pass, and for each value of the columns `by`."""
-    keys = ["platform", *by, *["timed_pass"] * (passes.several(rows) and "operator" not in by)]
+    keys = ["platform", *by, *["timed_pass"] * (selection.several_passes(rows) and "operator" not in by)]
     body = [
         {_TITLES[name]: value for name, value in zip(keys, key, strict=True)}
         | {
             "Cases": len(own),
             "Over torch": spread(own.ratio, len(own)),
-            "In total": ratio(own.torch_us.sum(min_count=1) / own.time_us.sum(min_count=1)),
+            "In total": ratio(summaries.in_total(own)),
             "Over the best rival": spread(own.over_rival, len(own)),
             "Best rival": _winners(own.best_rival),
             "Time over the floor": spread(own.over_floor, len(own), "max"),
@@ -96,3 +97,41 @@ def _notes(row: Any, gate: float | None) -> Iterator[str]:
         yield LEVEL.get(row.verdict, "slower than torch")
     if row.host_bound:
         yield "host-bound"
+
+
+def by_rival(rows: pd.DataFrame) -> str:
+    body = []
+    for key, own in rivals.table(rows).groupby(["platform", "operator", "rival"], sort=False):
+        counts = own.status.value_counts()
+        body.append(
+            dict(zip(("Platform", "Operator", "Rival"), key, strict=True))
+            | {status.capitalize(): counts.get(status, "") for status in (PASSED, WRONG, FAILED, NOT_RUN)}
+            | {_OVER: spread(own.over, len(own))}
+        )
+    return markdown.table_of(body)
+
+
+def rival_problems(rows: pd.DataFrame) -> list[str]:
+    """Say why each rival did not pass, on the first case that shows it."""
+    found = rivals.table(rows)
+    first = found[found.status != PASSED].drop_duplicates(["platform", "base_operator", "rival", "status"])
+    return [f"{each.rival}: {correctness.problem(each)}" for each in first.itertuples()]
+
+
+def rivals_by_case(rows: pd.DataFrame) -> str:
+    found = rivals.table(selection.by_pass(rows)).reset_index(drop=True)
+    several = selection.several_passes(found)
+    body = [
+        {
+            "Pass": each.timed_pass * several,
+            "Case": each.case,
+            "Rival": each.rival,
+            "Status": each.status,
+            _OVER: figure(each.over, unit="x"),
+            "Time, µs": figure(each.time_us, 1),
+            "Peak, MB": figure(each.peak_mb),
+            "Reason": each.reason,
+        }
+        for each in found.assign(reason=selection.reasons_once(found, "rival")).itertuples()
+    ]
+    return markdown.table_of(body)

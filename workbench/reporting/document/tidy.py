@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from workbench.records.frame import DETAILS, OPTIONAL_FIGURES
-from workbench.reporting.tables import passes, rivals, variations
+from workbench.reporting.tables import rivals, selection, summaries
 
 _FACTS = ("torch", "triton", "driver", "commit", "date")
 _ADDED = [*OPTIONAL_FIGURES, "base_operator", "timed_pass", "sizes", "best_rival", "variations", "refused"]
@@ -20,7 +20,7 @@ def as_csv(frames: Mapping[str, pd.DataFrame]) -> str:
         ]
         for name in _FACTS
     }
-    added, reasons = _added(frame), passes.reasons_once(frame, "study")
+    added, reasons = _added(frame), selection.reasons_once(frame, "study")
     frame = frame.drop(
         columns=[*DETAILS, *_ADDED, "rivals", "contract", "interrupted", "source", "files", "edited"]
     )
@@ -33,15 +33,20 @@ def as_csv(frames: Mapping[str, pd.DataFrame]) -> str:
 
 def _added(frame: pd.DataFrame) -> pd.DataFrame:
     """Make the columns that only some studies have, and leave out those that no row fills."""
-    columns = {name: frame[name] for name in ("base_operator", "timed_pass") if passes.several(frame)}
+    columns = {
+        name: frame[name] for name in ("base_operator", "timed_pass") if selection.several_passes(frame)
+    }
     columns |= {
-        "sizes": frame.sizes.map(lambda sizes: " ".join(f"{name}={n}" for name, n in sizes.items())),
-        "variations": frame.variations.map(variations.worded),
+        "sizes": frame.sizes.map(summaries.size_words),
+        "variations": frame.variations.map(summaries.kinds),
         "refused": frame.refused.map("; ".join),
         **{name: frame[name] for name in ("tolerance", "best_rival", *OPTIONAL_FIGURES)},
     }
     for name, own in rivals.table(frame).groupby("rival", sort=False):
-        texts = {"status": own.status, "reason": passes.reasons_once(own.assign(study=frame.study), "study")}
+        texts = {
+            "status": own.status,
+            "reason": selection.reasons_once(own.assign(study=frame.study), "study"),
+        }
         columns |= {f"rival {name} {key}": x.reindex(frame.index, fill_value="") for key, x in texts.items()}
         columns |= {f"rival {name} {key}": own[key] for key in rivals.FIGURES}
     filled = {name: each for name, each in columns.items() if (each.notna() & (each != "")).any()}

@@ -17,8 +17,8 @@ from workbench.records.frame import read_noting_problems
 from workbench.records.schema import Manifest
 from workbench.records.store import Store, studies_in
 from workbench.reporting.gate import regression
-from workbench.reporting.gate.regression import INTERPRETER, Finding
-from workbench.reporting.tables import selection, variations
+from workbench.reporting.gate.regression import Finding
+from workbench.reporting.tables import selection, summaries
 
 _KEYS = ["study", "platform", "operator", "case", "base_operator", "timed_pass"]
 _KEPT = [
@@ -157,7 +157,7 @@ def _check_platforms(before: pd.DataFrame, after: pd.DataFrame, found: Compariso
     """A runner may have only one of the base's GPUs, but a study must not lose them all."""
     if alone := sorted(set(before.platform) ^ set(after.platform)):
         found.caveats.append(f"On one side only, and so not compared: {'; '.join(alone)}.")
-    gpus = before[~before.platform.map(lambda name: name.endswith(INTERPRETER)).astype(bool)]
+    gpus = before[~before.platform.map(lambda name: name.endswith(selection.INTERPRETER)).astype(bool)]
     for study, platforms in gpus.groupby("study").platform:
         if not set(platforms) & set(after.platform):
             found.problems.append(f"{study}: its results on {_listed(platforms)} vanished; run it there.")
@@ -192,7 +192,7 @@ def _check_variations(before: pd.DataFrame, after: pd.DataFrame, found: Comparis
     for name, old, new in _on_both_sides(before, after):
         if new.status.isin([WRONG, FAILED, MISSING]).any() or not (new.status == PASSED).any():
             continue
-        had, has = (variations.total(rows[rows.status == PASSED].variations) for rows in (old, new))
+        had, has = (summaries.all_variations(rows[rows.status == PASSED].variations) for rows in (old, new))
         if had and not has:
             found.problems.append(
                 f"The check of {name} was loosened: it tried no variations, and the base tried {had.total()}."

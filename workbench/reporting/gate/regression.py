@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from workbench.records.format import FAILED, MISSING, PASSED, WRONG
+from workbench.reporting.tables.selection import INTERPRETER
 
-INTERPRETER = "(interpreter)"
 # Between two runs do_bench's overhead moves by up to this, for one contender and not the other.
 _DO_BENCH_SHIFT_US = 1.0
 _WORK = ("dtype", "shape", "layout", "values")

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch, Rectangle
 
 from workbench.errors import BadInput
 from workbench.records.format import PASSED
-from workbench.reporting.plots.style import COLOURS, Plot, notice, plain
+from workbench.reporting.plots.style import COLOURS, Plot, fit_legend, notice, plain
 from workbench.reporting.tables import tuning
 from workbench.reporting.tables.markdown import counted
 
@@ -52,7 +52,7 @@ def heat_maps(frame: pd.DataFrame, marks: Mapping[str, Mapping[str, Any]]) -> Pl
     rings = [
         Patch(fill=False, ec=colour, ls=style, lw=2, label=name) for name, (colour, style) in _RINGS.items()
     ]
-    figure.legend(handles=rings[: 1 + bool(marks)], loc="outside lower center", ncols=2, frameon=False)
+    fit_legend(figure, rings[: 1 + bool(marks)], 2, "lower")
     return figure
 
 

@@ -11,19 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from workbench.records.format import FAILED, PASSES, PUBLISHED, WRONG
-from workbench.reporting.plots.style import (
-    COLOURS,
-    RATIO,
-    Plot,
-    light_grid,
-    notice,
-    plain,
-    platform_look,
-    ratio_scale,
-    ulp_scale,
-    with_contract,
-)
-from workbench.reporting.tables import passes, selection
+from workbench.reporting.plots import style
+from workbench.reporting.plots.style import Plot, plain
+from workbench.reporting.tables import selection, summaries
 from workbench.reporting.tables.markdown import counted
 
 
@@ -33,7 +23,7 @@ class Metric(NamedTuple):
 
 
 METRICS = {
-    "ratio": Metric(RATIO, lambda rows: rows.ratio),
+    "ratio": Metric(style.RATIO, lambda rows: rows.ratio),
     "time_us": Metric("time, µs", lambda rows: rows.time_us),
     "over floor": Metric("our time / the memory floor", lambda rows: rows.time_us / rows.floor_us),
     "over best rival": Metric("the best rival's time / ours", lambda rows: rows.over_rival),
@@ -63,33 +53,33 @@ def plot(frame: pd.DataFrame, metric: str, rivals: Mapping[str, pd.DataFrame] | 
     # A wrong kernel has no time and perhaps no finite error, and must not vanish for that.
     faults = frame[frame.status.isin((WRONG, FAILED)) | np.isinf(frame.value)]
     if rows.empty and faults.empty:
-        return notice(f"The logs have no {metric} for this choice.")
+        return style.notice(f"The logs have no {metric} for this choice.")
     across, total = _across(pd.concat([rows, faults])), _count(rows)
     if across == "iteration" and metric != "ulp":
-        rows = pd.concat([selection.shared(rows), rows[rows.origin == PUBLISHED]])
+        rows = selection.shared_and_published(rows)
     drawn = pd.concat([rows, faults]).sort_values("order", kind="stable")
     places = {name: place for place, name in enumerate(drawn[across].unique())}
     labels = {
-        name: with_contract(name, own) for name, own in drawn[[across, "looser", "ulp"]].groupby(across)
+        name: style.with_contract(name, own) for name, own in drawn[[across, "looser", "ulp"]].groupby(across)
     }
     figure = Plot(figsize=(9, 4.4))
     # Laid out by operator, each pass has a place of its own already.
-    apart = across != "operator" and passes.several(rows)
+    apart = across != "operator" and selection.several_passes(rows)
     # A layout engine would draw everything twice.
     bottom = 0.07 + 0.008 * min(max(map(len, labels.values())), 30)
     axes = figure.add_axes((0.1, bottom, 0.88, 0.93 - bottom))
     lines = rows.groupby(["platform", rows.timed_pass if apart else rows.platform.map(lambda _: "")])
-    summed = "max" if metric == "ulp" else selection.geometric_mean
+    summed = "max" if metric == "ulp" else summaries.geometric_mean
     markers = dict(zip(rivals or {}, cycle(_RIVAL_MARKERS)))
     legend: dict[str, Artist] = {}
     for number, ((platform, which), results) in enumerate(lines):
-        look = platform_look(platform)
+        look = style.platform_look(platform)
         x = results[across].map(places) + 0.5 * (number + 0.5) / lines.ngroups - 0.25
         step = 1 + len(results) // _MOST_DOTS
         axes.plot(x[::step], results.value[::step], ".", color=look["color"], alpha=0.35, ms=5)
-        style = _LINES.get(which, "-") if across == "iteration" else ""
+        dashes = _LINES.get(which, "-") if across == "iteration" else ""
         fill = _FILLS.get(which, "full")
-        [line] = axes.plot(results.value.groupby(x).agg(summed), ls=style, ms=7, fillstyle=fill, **look)
+        [line] = axes.plot(results.value.groupby(x).agg(summed), ls=dashes, ms=7, fillstyle=fill, **look)
         legend[platform + f", {which}" * apart] = line
         for name, own in (rivals or {}).items():
             if len(values := METRICS[metric].of(own).reindex(results.index).dropna()):
@@ -97,7 +87,7 @@ def plot(frame: pd.DataFrame, metric: str, rivals: Mapping[str, pd.DataFrame] | 
                 axes.plot(values.groupby(x).agg(summed), color=look["color"], **mark)
                 legend[name] = Line2D([], [], color="0.3", **mark)
     for place, wrong in faults.status.isin((WRONG, FAILED)).groupby(faults[across].map(places)).any().items():
-        name, colour = (_FAULT, COLOURS[5]) if wrong else (_OFF_THE_SCALE, COLOURS[7])
+        name, colour = (_FAULT, style.COLOURS[5]) if wrong else (_OFF_THE_SCALE, style.COLOURS[7])
         legend[name] = axes.axvspan(place - 0.4, place + 0.4, color=colour, alpha=0.2, lw=0, hatch="//")
     named = list(places)[:: 1 + len(places) // _MOST_LABELS]
     axes.set_xticks(
@@ -124,7 +114,7 @@ def _across(rows: pd.DataFrame) -> str:
 def _count(rows: pd.DataFrame) -> int:
     """Published cases count only where there are no others, since their names may differ from ours."""
     ours = rows[rows.origin != PUBLISHED]
-    return len((ours if len(ours) else rows).drop_duplicates(["base_operator", "case"]))
+    return selection.case_count(ours if len(ours) else rows)
 
 
 def _caption(count: int, total: int, metric: str, across: str) -> str:
@@ -137,15 +127,15 @@ def _caption(count: int, total: int, metric: str, across: str) -> str:
 
 def _scale(axes: Axes, metric: str, values: pd.Series) -> None:
     if metric in ("ratio", "over floor", "over best rival"):
-        ratio_scale(axes, "y")
+        style.ratio_scale(axes, "y")
         return
     if metric == "ulp":
         top = max(2.0, values.max())
-        ulp_scale(axes, top)
+        style.ulp_scale(axes, top)
         axes.set_ylim(-0.2, max(1.1 * top, top**1.05))
     else:
         axes.set_ylim(bottom=0)
-    light_grid(axes, "y")
+    style.light_grid(axes, "y")
 
 
 def _legend_on_top(figure: Plot, axes: Axes, lines: dict[str, Artist]) -> None:

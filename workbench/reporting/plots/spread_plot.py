@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from workbench.records.format import FORWARD, PUBLISHED
 from workbench.reporting.plots import style
 from workbench.reporting.plots.style import plain
-from workbench.reporting.tables import passes, selection
+from workbench.reporting.tables import selection, summaries
 from workbench.reporting.tables.markdown import ratio
 
 _MOST_BOXES = 80
@@ -25,12 +25,12 @@ _MARKS: dict[str, dict[str, Any]] = {
 def plot(timed: pd.DataFrame) -> style.Plot:
     """Draw a box for each platform in each row. Where there are too many, the slowest are kept."""
     if timed.order.nunique() > 1:
-        rows = pd.concat([selection.shared(timed), timed[timed.origin == PUBLISHED]])
-        rows = passes.in_order(rows.sort_values("order", kind="stable"))
+        rows = selection.shared_and_published(timed)
+        rows = selection.by_pass(rows.sort_values("order", kind="stable"))
         label = rows.iteration + (" (" + rows.timed_pass + ")").mask(rows.timed_pass == FORWARD, "")
-        title = "By iteration, on the cases that several iterations have"
+        title = style.BY_ITERATION
     else:
-        rows = passes.in_order(timed)
+        rows = selection.by_pass(timed)
         label = rows.operator + (" " + rows.dtype if rows.base_operator.nunique() == 1 else "")
         title = rows.iteration.iloc[0]
     rows = rows.assign(label=label, place=pd.factorize(label)[0])
@@ -62,7 +62,7 @@ def plot(timed: pd.DataFrame) -> style.Plot:
     axes.tick_params(labeltop=True)
     legend = [
         Line2D([], [], ls="", label=plain(name), **style.platform_look(name))
-        for name in rows.sort_values(keys[1:]).platform.unique()
+        for name in selection.platforms(rows)
     ]
     marks = list(_MARKS)[: None if rows.over_rival.notna().any() else -1]
     legend += [Line2D([], [], label=name, **_MARKS[name]) for name in marks]
@@ -84,10 +84,10 @@ def _box(axes: Axes, y: float, rows: pd.DataFrame) -> None:
     axes.plot([rows.ratio[inside].min(), rows.ratio[inside].max()], [y, y], color=colour, lw=1)
     axes.plot([low, high], [y, y], color=colour, lw=6, alpha=0.5, solid_capstyle="butt")
     axes.plot(rows.ratio[~inside], [y] * int((~inside).sum()), ".", color=colour, ms=5)
-    axes.plot(selection.geometric_mean(rows.ratio), y, ms=5.5, mec="w", mew=0.5, **look)
+    axes.plot(summaries.geometric_mean(rows.ratio), y, ms=5.5, mec="w", mew=0.5, **look)
     others = (rows.torch_us / rows.floor_us, rows.ratio / rows.over_rival)
     for ratios, mark in zip(others, list(_MARKS.values())[2:], strict=True):
-        axes.plot(selection.geometric_mean(ratios), y, **mark)
+        axes.plot(summaries.geometric_mean(ratios), y, **mark)
 
 
 def _extremes(axes: Axes, y: float, rows: pd.DataFrame, several_operators: bool) -> None:

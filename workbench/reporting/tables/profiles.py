@@ -23,7 +23,7 @@ _COLUMNS = """
 def table(frame: pd.DataFrame) -> pd.DataFrame:
     """A row for each profiled result, and one for torch on each case."""
     ours, theirs = [], {}
-    for row in selection.current(frame).dropna(subset="ratio").itertuples():
+    for row in selection.timed(frame).itertuples():
         where = dict(zip(_KEYS, (row.iteration, row.platform, row.operator, row.case), strict=True))
         if launches := row.profile.get("candidate"):
             ours.append(where | _call(launches, row, row.time_us, row.host_us) | {"baseline": False})
