@@ -19,6 +19,10 @@ TIMERS = "do_bench", "kernel", "graph"
 MEASURED, IMPORTED, PUBLISHED = "measured", "imported", "published"
 
 MOST_BYTES = 512 << 20
+_CONFLICT = re.compile(
+    r"^<{7}[^\n]*\n(?P<ours>.*?)(?:^\|{7}.*?)?^={7}\r?\n(?P<theirs>.*?)^>{7}[^\n]*\n?",
+    re.MULTILINE | re.DOTALL,
+)
 
 
 def slug(text: str) -> str:
@@ -109,3 +113,24 @@ def dumps(document: dict[str, Any]) -> str:
         return "{" + ",".join(fields) + indent + "}"
 
     return lines(document, 0) + "\n"
+
+
+def mended_manifest(text: str) -> dict[str, Any]:
+    """Keep both sides' iterations, where git's markers part them or they were pasted into one object."""
+    ours, theirs = (
+        json.loads(_CONFLICT.sub(rf"\g<{side}>", text), object_pairs_hook=_unmixed)
+        for side in ("ours", "theirs")
+    )
+    iterations: dict[str, Any] = {}
+    for entry in ours["iterations"] + theirs["iterations"]:
+        for each in entry if isinstance(entry, list) else [entry]:
+            iterations.setdefault(each["name"], each)
+    return dict(ours, iterations=[*iterations.values()])
+
+
+def _unmixed(pairs: list[tuple[str, Any]]) -> Any:
+    """Split an object with several names into one for each. A line that both sides had serves all."""
+    starts = [place for place, (key, _) in enumerate(pairs) if key == "name"]
+    if len(starts) < 2:
+        return dict(pairs)
+    return [dict(pairs + pairs[start:end]) for start, end in zip(starts, [*starts[1:], None], strict=True)]

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from workbench.errors import BadInput
 from workbench.folders import write_atomically
-from workbench.records import conflicts, format, record_files, staleness
+from workbench.records import format, record_files, staleness
 from workbench.records.format import Platform
 from workbench.records.record_files import read_record
 from workbench.records.schema import Digests, Iteration, Manifest, Record, Result, read
@@ -186,7 +186,9 @@ class Store:
             self.manifest()
         except format.Conflict:
             try:
-                mended = Manifest(**conflicts.mended(self.manifest_path.read_text(encoding="utf-8-sig")))
+                mended = Manifest(
+                    **format.mended_manifest(self.manifest_path.read_text(encoding="utf-8-sig"))
+                )
             except (ValueError, KeyError, TypeError, RecursionError):
                 raise BadInput(
                     f"{self.manifest_path} has a merge conflict that cannot be mended; "

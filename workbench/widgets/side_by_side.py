@@ -6,7 +6,7 @@ from html import escape
 import pandas as pd
 
 from workbench.reporting.tables import profiles, selection
-from workbench.reporting.tables.display import NO_MATH, as_html
+from workbench.reporting.tables.display import NO_MATH, as_html, upright
 from workbench.widgets.view import paragraph, preformatted
 
 _CASE = ["platform", "operator", "case"]
@@ -36,10 +36,9 @@ def _tables(figures: pd.DataFrame, pair: list[str], keys: list[str], width_em: i
         return paragraph("None logged.")
     parts = []
     for key, rows in groups[:_MOST_COMPARED]:
-        table = rows.drop_duplicates("iteration").set_index("iteration").drop(columns=keys).reindex(pair).T
-        table = table.rename_axis("figure").reset_index(allow_duplicates=True)
+        table = rows.drop_duplicates("iteration").set_index("iteration").drop(columns=keys).reindex(pair)
         title = f'<b class="{NO_MATH}">{escape(", ".join(key))}</b>'
-        parts.append(f'<div style="flex:1 1 {width_em}em;min-width:0">{title}{as_html(table)}</div>')
+        parts.append(f'<div style="flex:1 1 {width_em}em;min-width:0">{title}{as_html(upright(table))}</div>')
     more = paragraph(f"These are {_MOST_COMPARED} of {len(groups)} cases. The filters lead to the others.")
     html = f'<div style="display:flex;flex-wrap:wrap;gap:1em">{"".join(parts)}</div>'
     return html + more * (len(groups) > _MOST_COMPARED)

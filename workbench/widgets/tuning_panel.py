@@ -13,7 +13,7 @@ from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
 from workbench.profiling import inspection
 from workbench.reporting.tables import tuning
-from workbench.reporting.tables.display import as_html
+from workbench.reporting.tables.display import as_html, upright
 from workbench.study.study import Study
 from workbench.tuning.space import LAUNCH_SPACE, Space, axes_of, kernel_behind, with_settings
 from workbench.widgets.view import View, paragraph
@@ -82,7 +82,7 @@ class TuningPanel(View):
 
     def _report(self, function: Callable[..., Any], results: pd.DataFrame, message: str) -> None:
         [assembly] = inspection.summaries([(function, self._call)], chip_of(self._study.device))
-        figures = as_html(_upright(pd.DataFrame(assembly["kernels"]))) if assembly else ""
+        figures = as_html(upright(pd.DataFrame(assembly["kernels"]).set_index("kernel"))) if assembly else ""
         self.show(
             None,
             paragraph(message + (tuning.words(self._chosen()) or "Its own settings"))
@@ -99,10 +99,3 @@ def in_narrow_tables(results: pd.DataFrame) -> str:
     if len(first) + len(rest) <= _MOST_COLUMNS:
         return as_html(results)
     return "".join(as_html(results[[*keys, *names]].dropna(subset=names, how="all")) for names in parts)
-
-
-def _upright(kernels: pd.DataFrame) -> pd.DataFrame:
-    """Give each kernel a column, since its figures are too many for one row."""
-    return (
-        kernels.set_index("kernel").astype(object).T.rename_axis("figure").reset_index(allow_duplicates=True)
-    )

@@ -55,6 +55,11 @@ def as_html(frame: pd.DataFrame) -> str:
     return f'<div style="{_BOX}{";max-height:32em" * (len(shown) > _LONG)}">{table}</div>{more}'
 
 
+def upright(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give each row a column, for figures that are too many to stand side by side."""
+    return frame.astype(object).T.rename_axis("figure").reset_index(allow_duplicates=True)
+
+
 def _holds_numbers(values: pd.Series) -> bool:
     return all(isinstance(each, Real) and not isinstance(each, bool) for each in values.dropna())
 
