@@ -1,20 +1,20 @@
-"""This module selects and sums rows of the logs' DataFrame."""
+"""This module sums up results: counts by status, ratios, variations, and the table of one run."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from workbench.records.format import FAILED, FORWARD, MEASURED, NOT_RUN, PASSED, PUBLISHED, WRONG
-from workbench.records.frame import best_rival, figures, latest, rival_figures
+from workbench.records.format import FAILED, FORWARD, NOT_RUN, PASSED, WRONG
+from workbench.records.frame import best_rival, figures, rival_figures
 from workbench.records.schema import Result
-from workbench.reporting.display import Results
-from workbench.reporting.variations import worded
+from workbench.reporting.tables import selection
+from workbench.reporting.tables.display import Results
 
-COUNTS = [PASSED, WRONG, FAILED, NOT_RUN, "stale"]
-SUMMARY_FIGURES = ["minimum", "geometric mean", "total", "worst over floor"]
-OVER_RIVAL = "over the best rival"
+_COUNTS = [PASSED, WRONG, FAILED, NOT_RUN, "stale"]
+_FIGURES = ["minimum", "geometric mean", "total", "worst over floor"]
+_OVER_RIVAL = "over the best rival"
 _JUST_RUN = [
     *("operator", "case", "pass", "checked at", "status", "variations", "kinds", "refused"),
     *("ulp", "torch_ulp", "ratio", "low", "high", "verdict"),
@@ -22,57 +22,21 @@ _JUST_RUN = [
     *("gb_per_s", "tflops", "tensor_share", "peak_mb", "torch_peak_mb", "compiled_peak_mb"),
     *("host_us", "host_bound", "reason", "rivals"),
 ]
-# An operator is named after its reference function, whose name often only says that it is the reference.
-_SAYS_NOTHING = re.compile(
-    r"(.*_)?(ref|reference|baseline|torch|pytorch|eager)(_.*)?|f|fn|func|function|forward"
-)
-
-
-def named(frame: pd.DataFrame, study: str) -> pd.DataFrame:
-    """Show a study's only operator under the study's name, if its own would read as torch or say nothing."""
-    names = frame.base_operator.unique()
-    if len(names) != 1 or not _SAYS_NOTHING.fullmatch(names[0].lower()):
-        return frame
-    return frame.assign(base_operator=study, operator=study + frame.operator.str.removeprefix(names[0]))
-
-
-def current(frame: pd.DataFrame) -> pd.DataFrame:
-    """Select our results for today's source, which are neither stale nor published."""
-    return frame[(frame.origin != PUBLISHED) & ~frame.stale]
-
-
-def missing(frame: pd.DataFrame) -> pd.DataFrame:
-    """List the cases of the last iterations that one GPU lacks and another has."""
-    ours = frame[(frame.origin == MEASURED) & ~frame.platform.str.endswith("(interpreter)")]
-    keys, final = ["operator", "case"], latest(frame)
-    final = final[final.index.isin(ours.index) & ~final.check_only]
-    cases = final.drop_duplicates(keys)[[*keys, "iteration", "group", "base_operator", "timed_pass"]]
-    wanted = cases.merge(ours[["platform"]].drop_duplicates(), how="cross")
-    found = wanted.merge(final[[*keys, "platform"]], how="left", indicator=True)
-    return found[found["_merge"] == "left_only"].drop(columns="_merge")
-
-
-def shared(frame: pd.DataFrame) -> pd.DataFrame:
-    """Select the timed results on the cases that several iterations have, which can be compared."""
-    timed = current(frame).dropna(subset="ratio")
-    count = timed.groupby(["operator", "case"]).order.transform("nunique")
-    return timed[count > 1] if (count > 1).any() else timed
-
-
-def source(rows: pd.DataFrame) -> str:
-    """Join the current source of all operators, with the helpers that they share shown once."""
-    texts = rows.sort_values("stale", kind="stable").drop_duplicates("base_operator").source
-    return "\n\n".join(dict.fromkeys(part for each in texts for part in each.rstrip().split("\n\n\n")))
 
 
 def geometric_mean(ratios: pd.Series) -> float:
     return float(np.exp(np.log(ratios).mean()))
 
 
+def in_total(timed: pd.DataFrame) -> float:
+    """Divide torch's summed time by ours."""
+    return float(timed.torch_us.sum(min_count=1) / timed.time_us.sum(min_count=1))
+
+
 def counts(rows: pd.DataFrame) -> dict[str, int]:
     """Count the current results by status, and the stale ones apart."""
-    statuses = current(rows).status
-    return {name: int((rows.stale if name == "stale" else statuses == name).sum()) for name in COUNTS}
+    statuses = selection.current(rows).status
+    return {name: int((rows.stale if name == "stale" else statuses == name).sum()) for name in _COUNTS}
 
 
 def summary(frame: pd.DataFrame, by: Sequence[str] = ("platform", "operator")) -> pd.DataFrame:
@@ -82,23 +46,34 @@ def summary(frame: pd.DataFrame, by: Sequence[str] = ("platform", "operator")) -
     """
     rows = []
     for key, group in frame.groupby(list(by), sort=False):
-        timed = current(group).dropna(subset="ratio")
-        total = timed.torch_us.sum(min_count=1) / timed.time_us.sum(min_count=1)
+        timed = selection.timed(group)
         ratios = [
             timed.ratio.min(),
             geometric_mean(timed.ratio),
-            total,
-            (timed.time_us / timed.floor_us).max(),
+            in_total(timed),
+            timed.over_floor.max(),
             geometric_mean(timed.over_rival),
         ]
         rows.append([*key, *counts(group).values(), len(timed), *ratios])
-    table = pd.DataFrame(rows, columns=[*by, *COUNTS, "timed", *SUMMARY_FIGURES, OVER_RIVAL])
-    return table if table[OVER_RIVAL].notna().any() else table.drop(columns=OVER_RIVAL)
+    table = pd.DataFrame(rows, columns=[*by, *_COUNTS, "timed", *_FIGURES, _OVER_RIVAL])
+    return table if table[_OVER_RIVAL].notna().any() else table.drop(columns=_OVER_RIVAL)
+
+
+def all_variations(counts: Iterable[Mapping[str, int]]) -> Counter[str]:
+    return sum(map(Counter, counts), Counter())
+
+
+def kinds(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{kind} {count}" for kind, count in counts.items())
+
+
+def size_words(sizes: Mapping[str, int]) -> str:
+    return " ".join(f"{name}={n}" for name, n in sizes.items())
 
 
 def checked_at(case: str, shape: str, sizes: Mapping[str, int]) -> str:
     """Return the sizes or the shape at which a case ran, unless its name gives them."""
-    if words := " ".join(f"{name}={n}" for name, n in sizes.items()):
+    if words := size_words(sizes):
         return words * (words != case)
     return shape * (shape not in case.split())
 
@@ -133,7 +108,7 @@ def just_run(results: Sequence[Result], several_operators: bool) -> pd.DataFrame
             "pass": result.timed_pass if several_passes else None,
             "checked at": _shrunk(result),
             "variations": sum(result.variations.values()) or None,
-            "kinds": worded(result.variations) or None,
+            "kinds": kinds(result.variations) or None,
             "refused": len(result.refused) or None,
             "best_rival": best_rival(result) or None,
             "rivals": _rivals(result, forward) or None,
