@@ -27,7 +27,15 @@ def resampled(x: torch.Tensor, shape: Sequence[int], role: Role) -> torch.Tensor
         elif new != old:
             drawn = torch.randint(old, (max(new - old, 0),), generator=torch.Generator().manual_seed(new))
             x = x[(slice(None),) * dim + (torch.cat([torch.arange(min(old, new)), drawn]).to(x.device),)]
+            if new > old and isinstance(role, Data) and x.is_floating_point() and x.itemsize > 1:
+                _set_apart(x.narrow(dim, old, new - old))
     return x
+
+
+def _set_apart(copies: torch.Tensor) -> None:
+    """Equal terms round alike in a sum, and hide a wrong index. Whole numbers may be counts, and stay."""
+    factors = 1 - torch.rand(copies.shape, generator=torch.Generator().manual_seed(0)) / 8
+    copies.copy_(torch.where(copies == copies.round(), copies, copies * factors.to(copies.device)))
 
 
 def laid_like(x: torch.Tensor, values: torch.Tensor) -> torch.Tensor:

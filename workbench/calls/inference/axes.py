@@ -249,6 +249,16 @@ class _Finder:
             kind = draft.guesses[name].kind
             if kind in (Offsets, Lengths):
                 return "tokens" if dim == TOTAL else "seqs"
+        for guess in draft.guesses.values():
+            if guess.kind is Lengths and len(guess.bound) == 2:
+                table = draft.guesses.get(guess.bound[0][0], guess)
+                titles = {
+                    **dict.fromkeys(table.bound[:1], "pages"),
+                    guess.bound[0]: "width",
+                    guess.bound[1]: "page",
+                }
+                if known := [titles[axis] for axis in group if axis in titles]:
+                    return known[0]
         name, dim = max(
             group, key=lambda axis: (draft.guesses[axis[0]].kind is not Ids, draft.tensor(axis[0]).dim())
         )

@@ -125,7 +125,8 @@ class _Probe:
         """A negative id is padding if the reference takes it, and not merely by counting from the end."""
         for value in (-1, _IGNORED_CLASS):
             answer = self._with(value)
-            wraps = value >= -into and not differ(answer, self._with(into + value))
+            indexes = any(kind == "a negative index" for kind, _ in answer.leniencies)
+            wraps = indexes and value >= -into and not differ(answer, self._with(into + value))
             if not answer.raised and not wraps and not self._is_cut(answer):
                 return value
         return None
@@ -220,7 +221,7 @@ def _freeze_around(name: str, draft: Draft) -> None:
     x = draft.tensors[name]
     if not x.numel():
         return
-    referred = {int(x.sum()), int(x.max()), int(x.max()) + 1}
+    referred = {int(x.max()), int(x.max()) + 1, *([int(x.sum())] if x.min() >= 0 else [])}
     draft.frozen |= {axis for axis in draft.axes() if draft.value(axis) in referred and axis[0] != name}
     if x.dim() == 1 and ((x.diff() >= 0).all() or int(x.sum()) in map(draft.value, draft.axes())):
         draft.frozen.add((name, 0))

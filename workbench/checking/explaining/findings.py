@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.backend.interpreter.trace import Line
-from workbench.calls.roles import Data, Lengths, Offsets
+from workbench.calls.roles import Data, Lengths, Offsets, lengths_of
 from workbench.checking.variations import edits
 from workbench.checking.variations.edits import KINDS, LAYOUTS, LENGTHS
 from workbench.checking.variations.search import Fault, Findings
+from workbench.checking.variations.trials import Trial
 from workbench.checking.variations.variation import Origin, Variation
 from workbench.checking.verdict import Verdict
 from workbench.records.format import WRONG
@@ -38,7 +39,9 @@ def of_pass(on_example: Verdict, found: Findings, origin: Origin) -> Verdict:
 def of_faults(faults: Sequence[Fault], found: Findings, origin: Origin) -> Verdict:
     """The first fault gives the verdict, and its detail names the others too."""
     first, *others = verdicts = [of_fault(each, origin, found.configurations) for each in faults]
-    more = "".join(f"\nIt has another fault. {each.detail}" for each in others)
+    more = "".join(
+        f"\nAnother kind of change shows this fault or a second one. {each.detail}" for each in others
+    )
     return replace(first, detail=first.detail + more, faults=tuple(verdicts))
 
 
@@ -46,12 +49,13 @@ def of_fault(fault: Fault, origin: Origin, configurations: int = 1) -> Verdict:
     needed, verdict, smallest = fault.needed.variation, fault.needed.verdict, fault.smallest
     assert verdict is not None and smallest.verdict is not None
     sentences = [verdict.detail.rstrip(". ")]
+    lengths = _other_lengths(fault.needed, origin)
     if fault.needed.outcome is not None:  # Otherwise the example itself is wrong.
-        sentences[0] = f"{_contrast(needed, verdict.status, origin, configurations)}: {sentences[0]}"
+        sentences[0] = f"{_contrast(needed, verdict.status, origin, configurations)}{lengths}: {sentences[0]}"
     call = smallest.verdict.call
     if smallest.variation != Variation() and len(str(call)) < _MOST_CALL:
         sentences.append(f"The smallest call found to show it is {call}")
-    if way_out := _way_out(needed, origin):
+    if not lengths and (way_out := _way_out(needed, origin)):
         sentences.append(way_out)
     return replace(verdict, detail=". ".join(sentences) + ".", call=call, recipe=smallest.variation.as_data())
 
@@ -85,6 +89,17 @@ def _contrast(needed: Variation, status: str, origin: Origin, configurations: in
         return f"It passes where {name} is {origin.sizes[name]}, and {fails} where it is {n}"
     changes += [f"{name} at {n}" for name, n in needed.sizes.items()]
     return f"It passes on the example, and {fails} with {_listed(changes) or 'poison in new memory'}"
+
+
+def _other_lengths(trial: Trial, origin: Origin) -> str:
+    """A size that changes the sequences' lengths may be to blame only for that."""
+    if trial.space is None or any(each.kind == LENGTHS for each in trial.variation.edits):
+        return ""
+    for name, role in origin.space.having(Offsets | Lengths).items():
+        old, new = (lengths_of(role, x.call.leaves()[name]).tolist() for x in (origin.space, trial.space))
+        if old != new and len(new) <= _MOST_LINES:
+            return f", which gives {name} the lengths {new}"
+    return ""
 
 
 def _way_out(needed: Variation, origin: Origin) -> str:

@@ -154,7 +154,15 @@ def _in_range(t: Target) -> Tensor:
     return (low + (high - low) * fractions).to(t.x.dtype).clamp(low, high)
 
 
+def _other_extent(t: Target) -> Tensor:
+    """An axis that may be 1 gets its full size if it is 1, and otherwise becomes 1."""
+    pairs = zip(t.role.axes, t.x.shape, strict=True)
+    shape = [(size(t.space.sizes) if n == 1 else 1) if size.may_be_one else n for size, n in pairs]
+    return resampled(t.x, shape, t.role)
+
+
 RECIPES = {
+    "axis of 1": Recipe(SIZES, "the other size of the axis that may be 1 in {targets}", _other_extent),
     "lengths": Recipe(LENGTHS, "lengths of {parameter} in {targets}"),
     "folded": Recipe(
         LAYOUTS,
@@ -258,7 +266,7 @@ def applied(edit: Edit, space: Space) -> Call:
         return call.setting({first: space.having(OneOf)[first].values[edit.parameter]})
     if edit.name == "no gradient":
         return call.map(lambda x: x.detach() if x is call.tensors()[first] else x)
-    if edit.kind == LAYOUTS:
+    if edit.kind in (LAYOUTS, SIZES):
         return call.replacing(_changed(edit, space, call, least=2))
     # Values go into a copy's own tensors, which keeps their layout.
     for x, new in _changed(edit, space, call := call.copy(), least=1).items():

@@ -96,7 +96,10 @@ def of_sizes(origin: Origin, base: Mapping[str, int], hints: Hints, device: str)
             if each != base.get(name, size):
                 yield Variation({**base, name: each}, about=name)
 
-    return in_turn(*map(tries, origin.sizes))
+    optional = [name for name, role in origin.space.roles.items() if any(x.may_be_one for x in role.axes)]
+    if optional:
+        yield Variation(edits=(Edit("axis of 1", tuple(optional)),))
+    yield from in_turn(*map(tries, origin.sizes))
 
 
 def far(name: str, origin: Origin, base: Mapping[str, int], device: str) -> Iterator[Variation]:

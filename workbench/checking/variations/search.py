@@ -1,7 +1,7 @@
 """Choosing which variation to try next, until the budget or the time is spent."""
 
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -87,6 +87,7 @@ class Search:
         self._settled: set[str] = set()
         self._urgent: deque[Variation] = deque()
         self._guided: set[tuple[str, int]] = set()
+        self._steps: defaultdict[str, dict[int, int]] = defaultdict(dict)
         self._good: dict[str, deque[Variation]] = {}
         leaves = origin.space.call.leaves()
         unvaried = [name for name in origin.space.roles if leaves[name] is not None]
@@ -143,6 +144,8 @@ class Search:
         self._settled |= kinds
         if SIZES in kinds:
             self._base = {name: n for name, n in self._base.items() if name not in needed.sizes}
+            if self._trials(Variation(self._base)).ending is not Ending.PASSED:
+                self._base = {}
             # Lengths change the sizes too, and would only show the same fault.
             self._settled.add(LENGTHS)
         elif LENGTHS in kinds:
@@ -158,6 +161,8 @@ class Search:
         elif trial.ending is Ending.PASSED and trial.space and trial.outcome:
             found.passed[trial.variation.kind] += 1
             coverage.add(trial.space, self._origin.space)
+            if (name := trial.variation.about) and not trial.variation.edits:
+                self._steps[name][trial.variation.sizes[name]] = trial.outcome.trace.steps
             good = self._good.setdefault(trial.variation.kind, deque())
             # A variation that reached new code is the first to be paired with others.
             is_new = coverage.reach(trial.outcome.trace)
@@ -208,11 +213,20 @@ class Search:
             yield from self._alone(self._urgent.popleft())
         for name in self._sizes if SIZES not in self._settled else ():
             for variation in plan.far(name, self._origin, self._base, self._trials.device.type):
+                if self._expected_steps(name, variation.sizes[name]) > self._trials.conditions.most_steps:
+                    continue
                 trials = list(self._alone(variation))
                 yield from trials
                 if not trials or trials[-1].ending in (Ending.PASSED, Ending.FAULTY):
                     break
         yield from self._pairs(queues)
+
+    def _expected_steps(self, name: str, n: int) -> float:
+        """Extrapolate the interpreter's work from the smallest and the largest value that a size has had."""
+        if len(known := self._steps[name]) < 2:
+            return 0
+        low, high = min(known), max(known)
+        return known[high] + (known[high] - known[low]) * (n - high) / (high - low)
 
     def _learn(self, outcome: Outcome | None) -> plan.Hints:
         launches = outcome.launches if outcome else ()
