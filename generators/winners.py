@@ -11,7 +11,8 @@ import workbench as wb
 from workbench import catalog
 from workbench.backend.device import resolve
 from workbench.calls.call import Call
-from workbench.checking.checker import Candidate, Checker
+from workbench.checking.candidate import Candidate
+from workbench.checking.checker import Checker
 from workbench.checking.judging.exact import as_outputs
 from workbench.checking.variations.limits import limits
 from workbench.checking.variations.sweep import default_dtypes

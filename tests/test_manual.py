@@ -98,7 +98,7 @@ def test_the_tutorials_fault_is_caught_as_it_says(folder):
     assert CliRunner().invoke(main, *commands(new)).exit_code == 0
     paste(kernel.replace("dy.contiguous()", "dy"), scope := {"__name__": "manual"})
     rows = scope["study"].results()
-    assert "transposed: in the gradient of input 0" in rows[rows.status == "wrong"].reason.iloc[0]
+    assert "transposed: in the gradient of input," in rows[rows.status == "wrong"].reason.iloc[0]
     assert not scope["study"].failing_call("first").incoming[0].is_contiguous()
 
 

@@ -24,6 +24,12 @@ def good(x, masked=True):
 def reads_on(x):
     return good(x, False)
 
+def reads_the_neighbour(x):
+    both = [x.contiguous().clone() for _ in range(2)]
+    first, out = min(both, key=torch.Tensor.data_ptr), x.new_empty(len(x) + 1)
+    sums[(len(x) + 1,)](first, out, x.shape[1], triton.next_power_of_2(x.shape[1]), True)
+    return out[:-1]
+
 def reference(x):
     return x.sum(1)
 
@@ -81,10 +87,17 @@ def test_only_a_clean_report_passes(log, verdict):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("name", "status", "said"), [("good", 0, "passed"), ("reads_on", 1, "wrong: Invalid __global__ read")]
+    ("name", "status", "said"),
+    [
+        ("good", 0, "passed"),
+        ("reads_on", 1, "wrong: Invalid __global__ read"),
+        ("reads_the_neighbour", 1, "wrong: Invalid __global__ read"),
+    ],
 )
 def test_the_sanitizer_sees_a_read_past_the_end(name, status, said, tmp_path):
-    words = f"check k.py:{name} --against k.py:reference --example k.py:build --budget 4 --sanitize"
+    words = f"check k.py:{name} --against k.py:reference --example k.py:build --sanitize"
+    # The example alone must show an overrun that lands in the next allocation.
+    words += " --budget 0" if name == "reads_the_neighbour" else " --budget 4"
     done = python("-m", "workbench", *words.split(), cwd=tmp_path)
     assert (done.returncode, f"compute-sanitizer: {said}" in done.stdout) == (status, True), (
         done.stdout + done.stderr

@@ -6,7 +6,8 @@ import triton
 import triton.language as tl
 
 import workbench as wb
-from workbench.checking.checker import Candidate, Checker
+from workbench.checking.candidate import Candidate
+from workbench.checking.checker import Checker
 from workbench.checking.operator import as_operator
 from workbench.checking.variations.limits import limits
 from workbench.provenance.source import source_of

@@ -172,7 +172,7 @@ def test_renamed_buffers_are_judged_after_the_call(problem, solution):
 def test_a_solutions_copy_of_a_size_follows_the_problem(problem, solution):
     path, mine = problem("x.mean(1)"), solution("x.sum(1) / width")
     verdict = kernelbench.check(mine, path, sizes={"width": 9000}, pin="width", device="cpu", budget=2)
-    assert verdict and verdict.detail.startswith("It ran at rows=4, width=9000 (from 32). the result: 4 ")
+    assert verdict and verdict.detail.startswith("It ran at rows=4, width=9000 (from 32). It is right ")
 
 
 SCALED = {"init": "self.width = settings[0]", "settings": "width", "numbers": "rows, width = 600, 4096"}

@@ -117,8 +117,8 @@ def test_an_error_that_all_cases_share_is_given_once(tmp_path):
 
 def test_a_study_logs_the_tolerance_of_each_pass(tmp_path):
     case = wb.Case(name="c", build=lambda device: (torch.randn(4, 8, device=device),))
-    study = wb.Study("s", lambda x: x.sum(1), [case], device="cpu", logs=tmp_path, backward=True, budget=0)
-    study.iterate("x", lambda x: x.flip(1).sum(1), ulps=1000)
+    study = wb.Study("s", lambda x: (x * x).sum(1), [case], device="cpu", logs=tmp_path, backward=True, budget=0)
+    study.iterate("x", lambda x: x.square().flip(1).sum(1), ulps=1000)
     forward, backward, whole = study.results().tolerance
     assert (forward, whole) == ("1000 ULP", "") and backward.startswith("4 ULP or an error of")
 
@@ -213,7 +213,7 @@ def test_a_wrong_gradient_is_not_blamed_on_special_values_or_rounding(tmp_path):
     backward, text = study.results().iloc[1], report.export(tmp_path, "s").read_text()
     # Some elements have the wrong sign, and so lie about 2^31 floats away.
     assert backward.accuracy["candidate"]["special"] == 0 and 1e9 < backward.ulp < 2**32
-    assert re.fullmatch("the gradient of input 0: 4 ULP .*; the gradient of input 1: .*", backward.tolerance)
+    assert re.fullmatch("the gradient of x: 4 ULP .*; the gradient of w: .*", backward.tolerance)
     assert re.search(r"exceed the tolerance of 4 ULP [^,]*\. The worst .* was set from", backward.reason)
     assert text.count("passes share one verdict") == 2 and "NaN" not in text
     assert "(interpreter), s, tall: in the gradient" in text

@@ -7,7 +7,8 @@ import triton.language as tl
 
 import workbench as wb
 from workbench.calls.call import Call
-from workbench.checking.checker import Candidate, Checker
+from workbench.checking.candidate import Candidate
+from workbench.checking.checker import Checker
 from workbench.checking.reference.reference_calls import operations
 from workbench.profiling import floor
 from workbench.provenance.source import source_of

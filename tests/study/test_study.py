@@ -94,7 +94,7 @@ def test_what_the_interpreter_lacks_is_not_run(make, device):
         (lambda a, b: larger(a, b).long(), "dtype is torch.int64"),
         (lambda a, b: larger(a, b)[1:], "shape is"),
         (lambda a, b: "done", "returned str"),
-        (lambda a, b: larger(a, b, out=a), "input 0 was changed"),
+        (lambda a, b: larger(a, b, out=a), "was changed; if that may be, declare overwrites=0"),
     ],
 )
 def test_faults_of_launching_are_caught(function, reason, make):
@@ -197,7 +197,8 @@ def test_an_input_may_be_a_number(make, device):
 
 
 def test_the_oracle_overrules_torch_and_hard_inputs_catch_what_samples_miss(make, device):
-    study = make(device, [wb.Case("int8", 9000, values="uniform:1:99")], catalog.OPERATORS["gcd"])
+    cases = [wb.Case("int8", 9000, values="uniform:1:99")]
+    study = make(device, cases, catalog.OPERATORS["gcd"], budget=0)
     assert study.iterate("torch", torch.gcd).status.tolist() == ["wrong", "passed"]
     assert study.results().ratio.isna().all()
     assert set(study.iterate("ours", ops.gcd, cases=[wb.Case("int8", 90_000)]).status) == {"passed"}

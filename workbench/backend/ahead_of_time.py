@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from traceback import walk_tb
 from typing import Any, NamedTuple
 
 import triton
@@ -58,15 +57,20 @@ def without_launching(answer: Callable[[Launch], Any], note: Callable[[EngineCal
             _DRY_RUNS.pop()
 
 
-def compile_launch(launch: Launch, chip: Chip) -> Any:
-    """Return Triton's compiled kernel, specialised on the launch's arguments as it would be on a GPU."""
+def specialised(launch: Launch, chip: Chip) -> tuple[Any, Any, Any]:
+    """Return the source as a GPU would specialise it for this launch, the backend and its options."""
     kernel, backend = launch.kernel, make_backend(chip.target)
     # A real launch sets this too, and can then find this binary in Triton's cache.
     debug = launch.kwargs.get("debug", kernel.debug) or triton.knobs.runtime.debug
     options = {**launch.kwargs, "debug": debug}
     bind = create_function_from_signature(kernel.signature, kernel.params, backend)
     parsed, *source = kernel._pack_args(backend, options, *bind(*launch.args, **options))
-    return triton.compile(ASTSource(kernel, *source), target=chip.target, options=vars(parsed))
+    return ASTSource(kernel, *source), backend, parsed
+
+
+def compile_launch(launch: Launch, chip: Chip) -> Any:
+    source, _, options = specialised(launch, chip)
+    return triton.compile(source, target=chip.target, options=vars(options))
 
 
 def dry_run(call: Callable[[], Any], chip: Chip) -> tuple[Any, list[Compiled | EngineCall]]:
@@ -90,17 +94,6 @@ def compile_call(call: Callable[[], Any], chip: Chip) -> tuple[Any, list[tuple[s
         else (each.kernel.name, each)
         for each in launches
     ]
-
-
-def require_compiling(call: Callable[[], Any], chip: Chip) -> None:
-    """Raise what the compiler would on a GPU. The interpreter accepts much that the compiler does not."""
-    try:
-        compile_call(call, chip)
-    except Exception as error:
-        frames = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)]
-        # Any other error only means that the function cannot run on meta tensors.
-        if any(each.startswith(("triton.compiler", "triton.backends")) for each in frames):
-            raise
 
 
 @lru_cache(maxsize=64)

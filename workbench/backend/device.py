@@ -28,6 +28,8 @@ _RESOURCES = {
     "gfx950": (256, 160),
 }
 _OTHERS = (84, 99)
+TARGET = "sm_90"
+_TARGETS = [TARGET]
 
 
 class Chip(NamedTuple):
@@ -69,11 +71,22 @@ def platform_of(device: torch.device) -> Platform:
     return Platform("CPU", "interpreter") if device.type == "cpu" else chip_of(device).platform
 
 
-@cache
 def chip_of(device: torch.device) -> Chip:
-    """With no GPU, kernels are compiled for Hopper."""
-    if device.type == "cpu":
-        return chip_named("sm_90")
+    """With no GPU, kernels are compiled for the target, which is Hopper unless `targeting` names another."""
+    return chip_named(_TARGETS[-1]) if device.type == "cpu" else _chip_of_gpu(device)
+
+
+@contextmanager
+def targeting(name: str) -> Iterator[None]:
+    _TARGETS.append(name)
+    try:
+        yield
+    finally:
+        _TARGETS.pop()
+
+
+@cache
+def _chip_of_gpu(device: torch.device) -> Chip:
     with torch.cuda.device(device):
         return _chip(triton.runtime.driver.active.get_current_target(), torch.cuda.get_device_name(device))
 

@@ -17,6 +17,8 @@ from triton.runtime.jit import JITFunction
 
 from workbench.backend.patching import patched
 
+GRID_LIMITS = (2**31 - 1, 65535, 65535)
+
 
 @dataclass(frozen=True, eq=False)
 class Launch:

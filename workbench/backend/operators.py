@@ -1,6 +1,7 @@
 """Watching and changing the operators that torch dispatches, on autograd's threads too."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import torch
@@ -50,3 +51,15 @@ def in_float64(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return op(*args, **kwargs)
     args, kwargs = pytree.tree_map(widened, (args, kwargs))
     return pytree.tree_map(widened, op(*args, **kwargs))
+
+
+def kept_small(most: int, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run an operator on the meta device if it has an operand there, or would make over `most` elements."""
+    given = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+    shape = next((x for x in args if isinstance(x, list | tuple) and {*map(type, x)} == {int}), ())
+    large = "device" in kwargs and prod(shape) > most
+    is_outer = len(given) > 1 and prod(sorted(x.numel() for x in given)[-2:]) > most << 8
+    if large or is_outer or any(x.is_meta for x in given):
+        args, kwargs = pytree.tree_map_only(torch.Tensor, lambda x: x.to("meta"), (args, kwargs))
+        kwargs |= {name: each for name, each in (("device", "meta"), ("generator", None)) if name in kwargs}
+    return op(*args, **kwargs)

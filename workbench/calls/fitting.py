@@ -4,13 +4,12 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations
-from math import prod
 from typing import Any
 
 import torch
 
 from workbench.backend.device import seeded
-from workbench.backend.operators import Intercepting
+from workbench.backend.operators import Intercepting, kept_small
 from workbench.backend.torch_compat import pytree, uncompiled
 
 Sizes = Mapping[str, int]
@@ -45,16 +44,7 @@ def sketched(run: Callable[[], Any], device: torch.device | None = None) -> Tria
     made: list[torch.Size] = []
 
     def note(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        given = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
-        shape = next((x for x in args if isinstance(x, list | tuple) and {*map(type, x)} == {int}), ())
-        large = "device" in kwargs and prod(shape) > _MOST_REAL
-        is_outer = len(given) > 1 and prod(sorted(x.numel() for x in given)[-2:]) > _MOST_REAL << 8
-        if large or is_outer or any(x.is_meta for x in given):
-            args, kwargs = pytree.tree_map_only(torch.Tensor, lambda x: x.to("meta"), (args, kwargs))
-            kwargs |= {
-                name: each for name, each in (("device", "meta"), ("generator", None)) if name in kwargs
-            }
-        result = op(*args, **kwargs)
+        result = kept_small(_MOST_REAL, op, args, kwargs)
         made.extend(x.shape for x in pytree.tree_leaves(result) if isinstance(x, torch.Tensor))
         return result
 

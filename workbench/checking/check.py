@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
-from workbench.backend.device import resolve
+from workbench.backend.device import TARGET, resolve, targeting
 from workbench.calls.call import Function, as_call
 from workbench.calls.case import Case, parse_dtype
 from workbench.calls.signature import Signature
-from workbench.checking.checker import Candidate, Checker
+from workbench.checking.candidate import Candidate
+from workbench.checking.checker import Checker
 from workbench.checking.operator import Arguments, Operator, Ulps, as_operator, check_ulps
 from workbench.checking.variations import elementwise
 from workbench.checking.variations.limits import BUDGET, SECONDS, limits
@@ -42,6 +43,7 @@ def check(
     pin: Iterable[str | int] | str | int = (),
     skip: Iterable[str] | str = (),
     seed: int = 0,
+    target: str = TARGET,
 ) -> Verdict:
     """Judge a function against a reference, on an example and on the variations that are derived from it.
 
@@ -51,6 +53,7 @@ def check(
     exhaustive: on a GPU, go on to all 2^32 inputs of an elementwise function that has that many.
     budget, seconds: the most variations, and the time after which no more are tried.
     pin, skip: the sizes that stay, and the kinds or names of the variations that are left out.
+    target: with no GPU, the chip that launches are compiled for and held to, such as "sm_80".
     signature, backward, contract, overwrites, result_in: these are as in an Operator.
     """
     terms = {"backward": backward, "contract": contract, "overwrites": overwrites, "result_in": result_in}
@@ -65,24 +68,25 @@ def check(
             "give either example=(...), the arguments of one call, or a dtype for an elementwise function"
         )
     if example is None or isinstance(example, Case):
-        case, target = example or Case(dtype, _LENGTH_FOR_GRADIENTS), resolve(device)
+        case, place = example or Case(dtype, _LENGTH_FOR_GRADIENTS), resolve(device)
     else:
         call = as_call(example)
         on_gpus = [x.device for x in call.tensors().values() if x.is_cuda]
-        target = resolve(device or (on_gpus[0] if on_gpus else "cpu"))
+        place = resolve(device or (on_gpus[0] if on_gpus else "cpu"))
         # With no device named, a lone number that the example keeps on the CPU stays there.
-        case = Case(name="example", build=lambda _: call.copy(target) if device else call)
-    if exhaustive and target.type == "cpu":
+        case = Case(name="example", build=lambda _: call.copy(place) if device else call)
+    if exhaustive and place.type == "cpu":
         raise BadInput("an exhaustive check needs a GPU: the interpreter would take hours")
 
     candidate = Candidate(operator, function, source_of(function), [case], ulps)
-    with current_code(candidate.source):
+    checker = Checker(place, seed, exhaustive, bounds, target)
+    with current_code(candidate.source), targeting(target):
         if dtype is not None:
-            sweep = swept(operator, parse_dtype(dtype), target).under(ulps)
-            verdict = elementwise.check(function, sweep, ulps, target, exhaustive, bounds)
+            sweep = swept(operator, parse_dtype(dtype), place).under(ulps)
+            verdict = elementwise.check(function, sweep, ulps, place, exhaustive, bounds)
             if not verdict or not operator.backward:
                 return verdict
-        return _on_example(Checker(target, seed, exhaustive, bounds), candidate)
+        return _on_example(checker, candidate)
 
 
 def assert_correct(
@@ -114,5 +118,6 @@ def _on_example(checker: Checker, candidate: Candidate) -> Verdict:
             refused=verdict.refused,
             signature=verdict.signature,
             coverage=verdict.coverage,
+            limits=verdict.limits,
         )
     return verdict

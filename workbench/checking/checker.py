@@ -1,33 +1,36 @@
 """Checking a candidate on its cases, on their variations, and on the hard inputs of their dtypes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from workbench.backend import modules, trace
-from workbench.backend.ahead_of_time import require_compiling
-from workbench.backend.device import chip_of, seeded
-from workbench.backend.torch_compat import is_compiled
+from workbench.backend.device import TARGET, chip_named, seeded, targeting
 from workbench.calls import binding
 from workbench.calls.call import Call, Function
-from workbench.calls.case import Case, parse_dtype
+from workbench.calls.case import Case
 from workbench.calls.inference import inferred
 from workbench.calls.inference.probing import Prober
 from workbench.calls.space import Space
+from workbench.checking.candidate import Candidate, Form, HardInputs, form_of
 from workbench.checking.explaining import findings
 from workbench.checking.judging import contracts, exact
 from workbench.checking.judging.judge import judge
-from workbench.checking.operator import Operator, Ulps
+from workbench.checking.operator import Operator
+from workbench.checking.production.large_calls import sizes_of_case
+from workbench.checking.production.limits import reach_of
+from workbench.checking.production.recompiles import recompiles
 from workbench.checking.reference.asking import expect
 from workbench.checking.reference.expected import Expected
 from workbench.checking.running import failure
+from workbench.checking.running.on_the_chip import UNFIT, as_on_the_chip
 from workbench.checking.running.outcome import Outcome, evaluate, shared_memory, with_incoming, with_out
-from workbench.checking.running.run import run
+from workbench.checking.running.run import Conditions, run
 from workbench.checking.small_cases import small_case
 from workbench.checking.variations import elementwise
 from workbench.checking.variations.edits import LAYOUTS, SIZES
@@ -40,60 +43,8 @@ from workbench.checking.variations.variation import Origin, Variation
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
-from workbench.kernels.elementwise.promotion import dtype_name
-from workbench.provenance.source import Source, source_of
-from workbench.records.format import NOT_RUN, WRONG
-
-
-class Form(NamedTuple):
-    """What a case's arguments are like.
-
-    dtype: theirs, if they are the operator's inputs and all have the same.
-    shape: theirs, if besides that they are all tensors of one shape.
-    """
-
-    dtype: torch.dtype | None
-    shape: tuple[int, ...] | None
-    rank: int
-    backward: bool = False
-    dtypes: tuple[torch.dtype, ...] = ()
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """One function for one operator. Its results are logged under `source`, also once it is tuned.
-
-    known: what a checker has worked out about the cases, which would take a build of each to repeat.
-    """
-
-    operator: Operator
-    function: Function
-    source: Source
-    cases: Sequence[Case]
-    ulps: Ulps = None
-    tuned: bool = False
-    known: dict[Any, Any] = field(default_factory=dict, compare=False)
-
-    @property
-    def is_generated(self) -> bool:
-        """Its sizes and layouts are a compiler's or the engine's work, and each would cost a compile."""
-        ours = getattr(getattr(self.function, "func", self.function), "__module__", None) == "workbench.ops"
-        return ours or isinstance(self.function, Elementwise) or is_compiled(self.function)
-
-
-@dataclass(frozen=True)
-class HardInputs:
-    """The row of a study that judges an operator's hard inputs in one dtype. It is never timed."""
-
-    dtype: torch.dtype
-    shape: tuple[int, ...] | None = None
-
-    @property
-    def name(self) -> str:
-        return f"{dtype_name(self.dtype)} hard inputs"
-
-    def as_data(self) -> dict[str, Any]:
-        return {"name": self.name, "dtype": dtype_name(self.dtype), "check_only": True}
+from workbench.provenance.source import source_of
+from workbench.records.format import NOT_RUN, PASSED, WRONG
 
 
 @dataclass(frozen=True)
@@ -102,6 +53,10 @@ class Checker:
     seed: int = 0
     exhaustive: bool = False
     limits: Limits = field(default_factory=Limits)
+    target: str = TARGET
+
+    def __post_init__(self) -> None:
+        chip_named(self.target)  # A target that does not exist is named at once.
 
     def cases(self, candidate: Candidate) -> list[Case]:
         """Return the cases at the sizes at which this device runs them."""
@@ -134,7 +89,7 @@ class Checker:
 
     def check(self, candidate: Candidate, row: Case | HardInputs) -> Verdict:
         try:
-            with seeded(self.device, self.seed):
+            with seeded(self.device, self.seed), targeting(self.target):
                 return (
                     self._on_hard_inputs(candidate, row)
                     if isinstance(row, HardInputs)
@@ -176,20 +131,22 @@ class Checker:
         return expected
 
     def run(self, candidate: Candidate, expected: Expected, out: bool = False) -> Outcome:
-        call, like = expected.call.copy(), expected.reference.results
-        outcome = run(candidate.function, with_out(call, like) if out else call, self.device, like)
-        if self.device.type == "cpu" and candidate.source.kernels and not outcome.fault:
-            try:
-                require_compiling(
-                    partial(evaluate, candidate.function, call.copy("meta")), chip_of(self.device)
-                )
-            except Exception as error:
-                return replace(outcome, fault=failure.of_error(error, candidate.function))
+        """With no GPU, an autotuner takes the first of its configurations that fits the target."""
+        like = expected.reference.results
+        for configuration in count():
+            call = with_out(expected.call.copy(), like) if out else expected.call.copy()
+            if self.device.type != "cpu":
+                return run(candidate.function, call, self.device, like)
+            outcome = run(candidate.function, call, self.device, like, Conditions(configuration))
+            outcome = as_on_the_chip(outcome, candidate.function)
+            choices = max((len(each.configurations) for each in outcome.launches), default=0)
+            if not outcome.fault or outcome.fault.kind != UNFIT or configuration + 1 >= choices:
+                break
         return outcome
 
     def form(self, candidate: Candidate, case: Case) -> Form:
         if ("form", case.name) not in candidate.known:
-            candidate.known["form", case.name] = self._form(candidate.operator, case)
+            candidate.known["form", case.name] = form_of(candidate.operator, case, self.device, self.seed)
         return candidate.known["form", case.name]
 
     def sweep(self, candidate: Candidate, case: Case) -> Expected | None:
@@ -267,19 +224,35 @@ class Checker:
             if not same and not (again := judge(second, expected)):
                 return replace(again, detail=f"in its second call: {again.detail}")
             del second
+        has_launches = bool(first.launches)
         del first
-        if self._is_varied(candidate, case) and (verdict or verdict.status == WRONG):
-            return self._with_variations(verdict, candidate, case, expected)
-        return replace(verdict, signature=candidate.operator.signature)
+        is_varied = self._is_varied(candidate, case) and verdict.status in (PASSED, WRONG)
+        real = next((each for each in candidate.cases if each.name == case.name), case)
+        declared = candidate.operator.signature
+        is_larger_in_use = bool(
+            verdict and has_launches and (real != case or (declared and declared.largest))
+        )
+        if not (is_varied or is_larger_in_use) or not failure.is_working(self.device):
+            return replace(verdict, signature=declared)
+        origin = self.origin(candidate, case, expected.call)
+        if is_varied:
+            verdict = self._with_variations(verdict, candidate, case, expected, origin)
+        if verdict and has_launches:
+            largest = dict(origin.space.signature.largest)
+            if real != case:
+                inputs = 0 if real.build else candidate.operator.input_count()
+                largest = sizes_of_case(real, inputs, origin.space) | largest
+            reach = reach_of(
+                candidate.function, origin.space, largest, self.limits.seconds_for_reach, is_varied
+            )
+            verdict = findings.with_reach(verdict, reach)
+        return findings.with_signature(verdict, origin)
 
     def _with_variations(
-        self, verdict: Verdict, candidate: Candidate, case: Case, expected: Expected
+        self, verdict: Verdict, candidate: Candidate, case: Case, expected: Expected, origin: Origin
     ) -> Verdict:
         """Go on from a pass of the example to its variations, or shrink its failure."""
-        if not failure.is_working(self.device):
-            return verdict
         form, sweep, operator = self.form(candidate, case), self.sweep(candidate, case), candidate.operator
-        origin = self.origin(candidate, case, expected.call)
         trials = self.trials(candidate, case, expected, origin)
         formula = bool(
             form.dtype and not sweep and sample_result(operator, form.dtype, self.device, form.rank)
@@ -287,14 +260,12 @@ class Checker:
         search = Search(trials, self.limits, formula)
         if not verdict:
             fault = search.shrink(Trial(Variation(), Ending.FAULTY, verdict=verdict, expected=expected))
-            return findings.with_signature(findings.of_fault(fault, origin), origin)
+            return findings.of_fault(fault, origin)
         found = search.run()
-        verdict = (
-            findings.of_faults(found.faults, found, origin)
-            if found.faults
-            else findings.of_pass(verdict, found, origin)
-        )
-        return findings.with_signature(replace(verdict, coverage=found.coverage), origin)
+        found.coverage.recompiles = recompiles(trials.seen, origin.space)
+        if found.faults:
+            return replace(findings.of_faults(found.faults, found, origin), coverage=found.coverage)
+        return replace(findings.of_pass(verdict, found, origin), coverage=found.coverage)
 
     def _is_varied(self, candidate: Candidate, case: Case) -> bool:
         """Cases that differ only in their sizes and values share the variations of the first."""
@@ -326,37 +297,3 @@ class Checker:
         return elementwise.check(
             candidate.function, sweep, candidate.ulps, self.device, exhaustive, limits, row.shape
         )
-
-    def _form(self, operator: Operator, case: Case) -> Form:
-        if case.build is None:
-            alike = case.layout not in ("outer", "row") and "number" not in case.values
-            shape = {"transposed": case.shape[::-1], "permuted": case.shape[2:] + case.shape[:2]}.get(
-                case.layout, case.shape
-            )
-            return Form(case.dtype, shape if alike else None, len(shape), operator.backward, (case.dtype,))
-        try:
-            call = case.call(0, self.device, self.seed)
-        except torch.OutOfMemoryError:
-            return Form(None, None, 0, operator.backward)
-        tensors = list(call.tensors().values())
-        dtypes = {each.dtype if isinstance(each, torch.Tensor) else None for each in call.args}
-        form = Form(
-            None,
-            None,
-            max((x.dim() for x in tensors), default=0),
-            operator.backward or any(x.requires_grad for x in tensors),
-            tuple(x.dtype for x in tensors),
-        )
-        # The operator's arity may be unknown, and the checker has no inputs for some dtypes.
-        with suppress(BadInput):
-            if (
-                len(dtypes) == 1
-                and not call.kwargs
-                and len(call.args) == operator.input_count()
-                and form.rank
-            ):
-                shapes = {tuple(x.shape) for x in tensors if x.numel()}
-                return form._replace(
-                    dtype=parse_dtype(dtypes.pop()), shape=shapes.pop() if len(shapes) == 1 else None
-                )
-        return form

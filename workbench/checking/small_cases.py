@@ -28,6 +28,8 @@ _ELEMENTWISE, _LONE = 1 << 14, 1 << 13
 # may walk one step at a time.
 _KEPT_PROGRAMS, _KEPT_OUTER = 512, 4096
 _LEAST_BESIDE_KEPT = 4
+# This leaves room for a ragged edge beside the tiles of a square.
+_FITTED = INTERPRETER_ELEMENTS * 5 // 4
 
 
 def small_case(
@@ -105,7 +107,7 @@ class _Shrinker:
             free,
         )
         is_lone = len(real) == 1 and self._trial(real).largest <= 2 * max(real.values())
-        sizes = fitter.fitted(real, _LONE if is_lone else INTERPRETER_ELEMENTS)
+        sizes = fitter.fitted(real, _LONE if is_lone else _FITTED)
         # A size that was halved to whole tiles gets a ragged edge back, unless the function refuses that.
         ragged = {name: n + 16 if 128 <= n < real[name] and n % 32 == 0 else n for name, n in sizes.items()}
         takes_ragged = (

@@ -10,6 +10,7 @@ from workbench.calls.call import Call
 from workbench.calls.signature import Signature
 from workbench.checking.judging.error_stats import ErrorStats
 from workbench.checking.judging.mismatch import Mismatch
+from workbench.checking.production.limits import Limit
 from workbench.checking.running.failure import Failure
 from workbench.checking.variations.coverage import Coverage
 from workbench.errors import BadInput
@@ -32,6 +33,7 @@ class Verdict:
     failure: what went wrong in the run itself, such as an error or an access out of bounds.
     signature: the declared or inferred one. Its repr is code to paste.
     coverage: what the variations tried, and what they did not.
+    limits: the sizes at which a kernel that passed would break, those that give wrong results first.
     errors: after an elementwise check, the first `input` with the ULPs of `ours` and of the `reference`.
         After an exhaustive one, a row stands for the worst of 65,536 neighbours.
     values: that check's inputs and first results, which `errors` follows unless it was exhaustive.
@@ -55,6 +57,7 @@ class Verdict:
     failure: Failure | None = field(default=None, repr=False)
     signature: Signature | None = field(default=None, repr=False)
     coverage: Coverage = field(default_factory=Coverage, repr=False)
+    limits: tuple[Limit, ...] = field(default=(), repr=False)
 
     def __bool__(self) -> bool:
         return self.status == PASSED

@@ -68,6 +68,7 @@ def _sizes(context: click.Context, option: click.Parameter, words: tuple[str, ..
 @click.option(
     "--seed", type=click.IntRange(0, 2**32), default=0, help="That of the example and its variations."
 )
+@click.option("--target", metavar="CHIP", help="With no GPU, what launches are held to. By default sm_90.")
 @click.option("--sanitize", is_flag=True, help="Run under compute-sanitizer. Needs a GPU.")
 @DEVICE
 @click.option(

@@ -19,8 +19,10 @@ from workbench.backend.interpreter import running_on
 from workbench.backend.interpreter.trace import TooSlow
 from workbench.backend.torch_compat import pytree
 from workbench.calls.call import Call
+from workbench.checking.judging import exact
 from workbench.checking.reference.reference_calls import calls_reference
 from workbench.checking.running import failure
+from workbench.checking.running.outcome import evaluate
 from workbench.checking.running.run import Conditions, run
 from workbench.checking.variations.edits import KINDS, SIZES, STATE
 from workbench.checking.variations.limits import BUDGET, Limits
@@ -68,6 +70,10 @@ def check(
             notes.append("It calls the torch operators that it is compared with.")
     elif verdict.status in (WRONG, FAILED) and posed.shrunk and not passed_example:
         notes.append("If it needs one of the problem's own sizes, --pin NAME keeps that.")
+    if (agrees := _by_kernelbench(candidate, reference, posed)) is not None:
+        notes.append(
+            f"KernelBench's own test, allclose at {agrees[1]:g}, {'accepts' if agrees[0] else 'rejects'} it."
+        )
     return replace(verdict, detail=" ".join([posed.summary, f"{verdict.detail.rstrip('.')}.", *notes]))
 
 
@@ -79,6 +85,23 @@ def study(
     if reason := posed.cannot_tell():
         raise BadInput(f"{problem} cannot be studied: {reason}. {posed.summary}")
     return _ProblemStudy(name or Path(problem).stem, posed)
+
+
+def _by_kernelbench(candidate: Module, reference: Module, posed: "Problem") -> tuple[bool, float] | None:
+    """Return whether KernelBench's own comparison holds on the example, and its tolerance."""
+    call = posed.case.call(0, posed.device)
+    if not failure.is_working(posed.device):
+        return None
+    # A module's call may change its buffers, and the caller's modules stay as they are.
+    with torch.no_grad(), seeded(posed.device, 0):
+        wanted = evaluate(copy.deepcopy(reference), call.copy()).results
+    with torch.no_grad(), seeded(posed.device, 0):
+        outcome = run(copy.deepcopy(candidate), call.copy(), posed.device)
+    if outcome.fault or not wanted or exact.form_fault(outcome.results, wanted):
+        return None
+    tolerance = 1e-2 if wanted[0].itemsize == 2 else 1e-4
+    pairs = zip(wanted, outcome.results, strict=True)
+    return all(torch.allclose(x, y, rtol=tolerance, atol=tolerance) for x, y in pairs), tolerance
 
 
 def _at_real_sizes(solution: Solution, posed: "Problem", passed: Verdict) -> Verdict:

@@ -196,6 +196,7 @@ class Result(Model):
     interrupted: the run ended here if it failed, and before this if it is not run.
     accuracy: that of the gradients in a backward pass. `tolerance` says in words what it was held to.
     variations: how many of each kind were judged. The kernel turned down those in `refused`.
+    limits: the sizes at which the kernel would break, in words.
     calls_reference: on an operator's first passing case, if it made the reference's own torch calls.
     peak_bytes: the most that a call took from torch's allocator, beyond what was in use.
     tensor_flops: the tensor cores' measured FLOP/s, for the dtype of the first float argument.
@@ -225,6 +226,7 @@ class Result(Model):
     tolerance: str = ""
     variations: dict[str, int] = {}
     refused: list[str] = []
+    limits: list[str] = []
     reproduction: Reproduction | None = None
     calls_reference: bool = False
     timer: TimerSettings | None = None

@@ -10,7 +10,8 @@ import torch
 from workbench.backend.device import chip_of, seeded
 from workbench.backend.emulation import pretending
 from workbench.calls.case import Case
-from workbench.checking.checker import Candidate, Checker, HardInputs
+from workbench.checking.candidate import Candidate, HardInputs
+from workbench.checking.checker import Checker
 from workbench.checking.running.outcome import backward, variables
 from workbench.provenance import behaviour
 from workbench.provenance.source import users_hash

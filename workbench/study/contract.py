@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
-from workbench.checking.checker import Candidate
+from workbench.checking.candidate import Candidate
 from workbench.checking.operator import AS_REFERENCE
 from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.provenance.source import source_of

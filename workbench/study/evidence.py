@@ -11,7 +11,8 @@ import torch
 from workbench.backend.device import chip_of
 from workbench.calls.call import Call, Function
 from workbench.calls.case import Case
-from workbench.checking.checker import Candidate, Checker
+from workbench.checking.candidate import Candidate
+from workbench.checking.checker import Checker
 from workbench.errors import BadInput
 from workbench.profiling import ceilings, inspection, ncu
 from workbench.records.format import PASSED

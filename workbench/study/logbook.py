@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 
 from workbench.backend.device import platform_of
-from workbench.checking.checker import Candidate, Checker
+from workbench.checking.candidate import Candidate
+from workbench.checking.checker import Checker
 from workbench.errors import BadInput, is_disk_full
 from workbench.provenance import user_files
 from workbench.provenance.refresh import current_code

@@ -10,7 +10,8 @@ import workbench
 from workbench.backend import environment
 from workbench.backend.device import platform_of
 from workbench.calls.case import Case
-from workbench.checking.checker import Candidate, Checker, HardInputs
+from workbench.checking.candidate import Candidate, HardInputs
+from workbench.checking.checker import Checker
 from workbench.checking.verdict import Verdict, figures_of
 from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.profiling.timing import Measurement, Timer
@@ -85,6 +86,7 @@ def with_verdict(result: Result, verdict: Verdict) -> Result:
         tolerance=verdict.tolerances[0] or None,
         variations=verdict.variations or None,
         refused=[*verdict.refused] or None,
+        limits=[str(each) for each in verdict.limits] or None,
         reproduction=verdict.recipe or None,
     )
 

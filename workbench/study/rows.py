@@ -6,7 +6,8 @@ from dataclasses import replace
 import torch
 
 from workbench.calls.case import Case
-from workbench.checking.checker import Candidate, Checker, HardInputs
+from workbench.checking.candidate import Candidate, HardInputs
+from workbench.checking.checker import Checker
 from workbench.checking.reference.expected import Expected
 from workbench.checking.reference.reference_calls import calls_reference
 from workbench.checking.running import failure

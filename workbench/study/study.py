@@ -10,12 +10,13 @@ from typing import Any
 import pandas as pd
 import torch
 
-from workbench.backend.device import platform_of, resolve
+from workbench.backend.device import TARGET, platform_of, resolve
 from workbench.calls.call import Call, Function
 from workbench.calls.case import Case
 from workbench.calls.signature import Signature
 from workbench.calls.space import Invalid
-from workbench.checking.checker import Candidate, Checker
+from workbench.checking.candidate import Candidate
+from workbench.checking.checker import Checker
 from workbench.checking.operator import Arguments, Operator, Ulps, check_ulps
 from workbench.checking.running.failure import is_working, require_working
 from workbench.checking.variations import released
@@ -57,6 +58,7 @@ class Study:
     rivals: other kernels by name, which are checked and timed beside each iteration.
     signature, backward, contract, overwrites, result_in: these are as in an Operator.
     budget, seconds, pin, skip: these limit the variations, as in `check`.
+    target: with no GPU, the chip that launches are compiled for and held to.
     """
 
     def __init__(
@@ -83,6 +85,7 @@ class Study:
         seconds: float = SECONDS,
         pin: Iterable[str | int] | str | int = (),
         skip: Iterable[str] | str = (),
+        target: str = TARGET,
     ) -> None:
         device, logs = journal.overruled(device, logs)
         self.name, self.device, self.logs = name, resolve(device), Path(logs)
@@ -95,7 +98,7 @@ class Study:
         }
         self._rivals = arguments.rivals(self.operators, rivals or {})
         self.cases = arguments.cases(self.operators, cases)
-        self._checker = Checker(self.device, seed, exhaustive, limits(budget, pin, skip, seconds))
+        self._checker = Checker(self.device, seed, exhaustive, limits(budget, pin, skip, seconds), target)
         self._timer = timer or Timer()
         self._bench = (
             Bench(self.device, Clock(self.device), self._timer, compiled)

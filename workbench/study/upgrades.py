@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from workbench.checking.checker import Candidate
+from workbench.checking.candidate import Candidate
 from workbench.provenance.source import Source
 from workbench.records.store import Store
 

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from workbench.calls.call import Function
-from workbench.checking.checker import Candidate, Checker
+from workbench.checking.candidate import Candidate
+from workbench.checking.checker import Checker
 from workbench.checking.judging import exact
 from workbench.checking.judging.judge import judge
 from workbench.checking.running.fences import POISONS, Fenced

@@ -10,7 +10,8 @@ from typing import Any
 from workbench.backend.ahead_of_time import compile_call
 from workbench.backend.device import chip_of
 from workbench.calls.call import Function
-from workbench.checking.checker import Candidate, Checker
+from workbench.checking.candidate import Candidate
+from workbench.checking.checker import Checker
 from workbench.checking.running import failure
 from workbench.checking.verdict import Verdict
 from workbench.profiling import statistics

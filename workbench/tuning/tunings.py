@@ -9,7 +9,8 @@ import triton
 
 from workbench.backend.device import platform_of
 from workbench.calls.case import Case
-from workbench.checking.checker import Candidate, Checker
+from workbench.checking.candidate import Candidate
+from workbench.checking.checker import Checker
 from workbench.kernels.elementwise import Elementwise, winners
 from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.profiling.timing import Timer

@@ -32,6 +32,9 @@ def narrowed(values: np.ndarray, dtype: Any) -> TensorHandle:
 def _bfloat16(values: np.ndarray) -> np.ndarray:
     single = values.astype(np.float32, copy=False)
     bits = single.view(np.uint32)
+    if values.dtype == np.float64:
+        # An inexact float32 gets an odd last bit, so that rounding it again cannot meet a false tie.
+        bits = bits - (np.abs(single) > np.abs(values)) | (single != values)
     return np.where(np.isnan(single), 0x7FFF, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
 
 

@@ -9,13 +9,13 @@ _SPLITTER = 2.0**27 + 1
 
 def multiply_add(a: Array, b: Array, c: Array) -> Array:
     if a.dtype != np.float64:  # the product is exact in float64
-        return _odd_sum(a.astype(np.float64) * b, c.astype(np.float64)).astype(a.dtype)
+        return odd_sum(a.astype(np.float64) * b, c.astype(np.float64)).astype(a.dtype)
     a, b, c = np.broadcast_arrays(a, b, c)
     # Boldo and Melquiond's emulation, which holds while no step overflows or underflows.
     product, product_error = _two_product(a, b)
     total, total_error = _two_sum(c, product)
     plain = (a == 0) | (b == 0) | ~(np.isfinite(a) & np.isfinite(b))
-    result = np.where(plain, product + c, total + _odd_sum(total_error, product_error))
+    result = np.where(plain, product + c, total + odd_sum(total_error, product_error))
     for at in zip(*np.nonzero(~plain & ~(np.isfinite(result) & (abs(product) > 2.0**-900))), strict=True):
         result[at] = gmpy2.ieee(64).fma(float(a[at]), float(b[at]), float(c[at]))
     return result
@@ -33,7 +33,7 @@ def _two_product(a: Array, b: Array) -> tuple[Array, Array]:
     return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
 
 
-def _odd_sum(a: Array, b: Array) -> Array:
+def odd_sum(a: Array, b: Array) -> Array:
     """An inexact sum gets an odd last bit, so that rounding it again cannot meet a false tie."""
     total, error = _two_sum(a, b)
     inexact = abs(error) > 0

@@ -11,6 +11,8 @@ from triton.language import core
 from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 
+from workbench.backend.interpreter.arithmetic import ARITHMETIC
+from workbench.backend.interpreter.hints import HINTS
 from workbench.backend.interpreter.reductions import REDUCTIONS
 from workbench.backend.interpreter.repairs import ADDITIONS, REPAIRS
 from workbench.backend.patching import patched
@@ -32,7 +34,7 @@ def interpreted_language() -> Iterator[None]:
         if tl.tensor.__init__ is _TRITONS_TENSOR:  # Otherwise an outer block has done all this.
             for target, name, addition in (*_tritons_patches(), *ADDITIONS):
                 undo.enter_context(patched(target, name, addition, new=True))
-            for target, name, replacement in (*REPAIRS, *REDUCTIONS, *_SHORTCUTS):
+            for target, name, replacement in (*REPAIRS, *ARITHMETIC, *REDUCTIONS, *HINTS, *_SHORTCUTS):
                 undo.enter_context(patched(target, name, replacement))
         yield
 

@@ -4,7 +4,7 @@ Triton's own executor patches the language anew for each launch, which is slow a
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, product
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,10 @@ import torch
 import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.errors import InterpreterError
-from triton.runtime.jit import TensorWrapper
+from triton.runtime.jit import TensorWrapper, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from workbench.backend.interpreter.arithmetic import flushing
 from workbench.backend.interpreter.syntax import rewritten
 from workbench.backend.launches import Launch
 
@@ -22,11 +23,11 @@ _ANNOTATIONS = ("i32", "u32", "i64", "u64", "fp32", "fp64")
 
 
 class Pointer(NamedTuple):
-    """A tensor among a launch's arguments, and the type of the pointer that the kernel gets for it."""
+    """A tensor among a launch's arguments, and the handle of the pointer that the kernel gets for it."""
 
     name: str
     tensor: torch.Tensor
-    type: Any
+    handle: Any
 
 
 def interpret(launch: Launch) -> None:
@@ -35,21 +36,26 @@ def interpret(launch: Launch) -> None:
     kernel = launch.kernel
     for hook in kernel.pre_run_hooks:
         hook(*launch.args, **launch.kwargs)
-    arguments, function, sizes = launch.arguments, rewritten(kernel.fn), (*map(int, launch.sizes),)
+    function, sizes = rewritten(kernel.fn), (*map(int, launch.sizes),)
     if len(sizes) > 3:
         raise ValueError(f"a grid has at most 3 dimensions, and this one is {sizes}")
+    values, pointers = bound(launch)
+    with flushing(launch.options.get("enable_reflect_ftz", True)):
+        if all(each.tensor.is_cpu for each in pointers):
+            run_programs(kernel, lambda: function(**values), sizes, pointers)
+        else:  # Triton's executor copies these tensors to the host and back.
+            values |= {name: launch.arguments[name] for name in {x.name.partition("[")[0] for x in pointers}}
+            interpreter.GridExecutor(function, kernel.arg_names, sizes)(**values)
+
+
+def bound(launch: Launch) -> tuple[dict[str, Any], list[Pointer]]:
+    """Return what the kernel gets for each parameter, and the tensors among that."""
+    given = launch.arguments
     values = {
-        each.name: arguments[each.name]
-        if each.is_constexpr
-        else _typed(arguments[each.name], each.annotation)
-        for each in kernel.params
+        each.name: given[each.name] if each.is_constexpr else _typed(given[each.name], each.annotation)
+        for each in launch.kernel.params
     }
-    pointers = {name: [*_pointers(name, arguments[name], values[name])] for name in values}
-    if all(each.tensor.is_cpu for each in chain(*pointers.values())):
-        run_programs(kernel, lambda: function(**values), sizes, [*chain(*pointers.values())])
-    else:  # Triton's executor copies these tensors to the host and back.
-        values |= {name: arguments[name] for name in values if pointers[name]}
-        interpreter.GridExecutor(function, kernel.arg_names, sizes)(**values)
+    return values, [each for name in values for each in _pointers(name, given[name], values[name])]
 
 
 def run_programs(
@@ -79,6 +85,8 @@ def _typed(argument: Any, annotation: str = "") -> Any:
         return scalar(argument, "u1")
     if isinstance(argument, int | float) and annotation in _ANNOTATIONS:
         return scalar(argument, annotation)
+    if type(argument) is int:
+        return scalar(argument, mangle_type(argument))
     return scalar(argument, "fp32") if isinstance(argument, float) else interpreter._implicit_cvt(argument)
 
 
@@ -91,4 +99,4 @@ def _pointers(name: str, argument: Any, value: Any) -> Iterator[Pointer]:
         handle = value.handle.base if isinstance(argument, TensorDescriptor) else value.handle
         while not isinstance(argument, torch.Tensor):
             argument = argument.base
-        yield Pointer(name, argument, handle.dtype)
+        yield Pointer(name, argument, handle)

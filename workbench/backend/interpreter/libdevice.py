@@ -9,12 +9,9 @@ import torch
 from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 
-from workbench.backend.interpreter import fused
-
-
-class Unsupported(NotImplementedError):
-    def __init__(self, feature: str) -> None:
-        super().__init__(f"the interpreter has no {feature}; this needs a GPU")
+from workbench.backend.interpreter import fused, trace
+from workbench.backend.interpreter.arithmetic import as_the_launch_flushes
+from workbench.backend.interpreter.trace import Unsupported
 
 
 def _from_torch(function: Callable[..., torch.Tensor]) -> Callable[..., np.ndarray]:
@@ -63,6 +60,36 @@ _IN_FLOAT64: dict[str, Callable[..., np.ndarray]] = {
     "div": np.divide,
     "divide": np.divide,
 }
+_EXACT = frozenset(
+    [
+        "sqrt",
+        "rint",
+        "floor",
+        "ceil",
+        "trunc",
+        "fmod",
+        "fabs",
+        "isnan",
+        "isinf",
+        "isfinite",
+        "signbit",
+        "copysign",
+        "rcp",
+        "ldexp",
+        "round",
+        "llround",
+        "llrint",
+        "nearbyint",
+        "float2int",
+        "finite",
+        "saturate",
+        "add",
+        "sub",
+        "mul",
+        "div",
+    ]
+)
+_FLUSHING = ("sqrt", "rsqrt", "floor", "ceil", "sin", "erf")
 # These depend on the arguments' own type.
 _AS_GIVEN: dict[str, Callable[..., np.ndarray]] = {
     "abs": np.abs,
@@ -84,7 +111,10 @@ def call(builder: Any, library: str, path: str, symbol: str, arguments: Any, kin
         if name in _AS_GIVEN:
             result = _AS_GIVEN[name](*(each.data for each in arguments))
         elif name in _IN_FLOAT64:
-            result = _IN_FLOAT64[name](*(each.data.astype(np.float64) for each in arguments))
+            if name not in _EXACT:
+                trace.note("approximate")
+            given = (as_the_launch_flushes(x.data) if name in _FLUSHING else x.data for x in arguments)
+            result = _IN_FLOAT64[name](*(each.astype(np.float64) for each in given))
         else:
             continue
         return TensorHandle(result.astype(interpreter._get_np_dtype(kind)), kind.scalar)

@@ -120,7 +120,7 @@ class _Launch:
         for pointer in pointers:
             views, shadows = storages.setdefault(pointer.tensor.untyped_storage().data_ptr(), ([], {}))
             views.append(pointer.tensor)
-            setattr(pointer.type, _ORIGIN, _Argument(pointer, views, shadows))
+            setattr(pointer.handle.dtype, _ORIGIN, _Argument(pointer, views, shadows))
 
     def load(self, load: Callable[..., Any], pointers: Any, mask: Any, *rest: Any, **options: Any) -> Any:
         if access := self._access("reads", pointers, mask):

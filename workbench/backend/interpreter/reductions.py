@@ -37,6 +37,13 @@ def _in_float32(apply: Callable[..., Any]) -> Callable[..., Any]:
     return through_float32
 
 
+def _reduce_as_given(operation: Any, inputs: Any) -> Any:
+    """A GPU sums 16-bit floats in their own type, and NumPy would sum them in float32."""
+    if operation.combine_fn is tl.standard._sum_combine and inputs[0].dtype in (tl.float16, tl.bfloat16):
+        return _by_pairs(operation, inputs)
+    return _in_float32(_reduce)(operation, inputs)
+
+
 def _reduce(operation: Any, inputs: Any) -> Any:
     combine, data, standard = operation.combine_fn, inputs[0].handle.data, tl.standard
     if combine is standard._elementwise_max or combine is standard._elementwise_min:
@@ -84,7 +91,7 @@ def _scan(operation: Any, inputs: Any) -> Any:
 
 
 REDUCTIONS = [
-    (ReduceOps, "apply_impl", _in_float32(_reduce)),
+    (ReduceOps, "apply_impl", _reduce_as_given),
     (ReduceOps, "generic_reduce", _by_pairs),
     (ScanOps, "apply_impl", _in_float32(_scan)),
 ]

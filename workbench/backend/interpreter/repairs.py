@@ -12,10 +12,10 @@ from triton._C.libtriton import ir
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-from workbench.backend.interpreter import fused
 from workbench.backend.interpreter import libdevice as interpreter_libdevice
+from workbench.backend.interpreter.arithmetic import flushed
 from workbench.backend.interpreter.floats import NARROW, narrowed, widened
-from workbench.backend.interpreter.libdevice import Unsupported
+from workbench.backend.interpreter.trace import Unsupported
 
 
 def _arithmetic(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,11 +41,6 @@ def _binary(builder: Any, a: Any, b: Any, operation: Callable[..., Any]) -> Any:
     return TensorHandle(result, kind)
 
 
-def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    """The interpreter's own fma rounds the product."""
-    return TensorHandle(fused.multiply_add(a.data, b.data, c.data), c.dtype.scalar)
-
-
 def _extreme(larger: bool, propagate_nan: bool) -> Callable[..., Any]:
     """Unless told otherwise a GPU returns the operand that is not NaN. It puts -0.0 below 0.0."""
 
@@ -62,10 +57,6 @@ def _clamp(builder: Any, x: Any, low: Any, high: Any, propagate_nan: Any) -> Any
     return builder.create_minnumf(builder.create_maxnumf(x, low), high)
 
 
-def _dot(original: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda builder, *operands: original(builder, *map(widened, operands))
-
-
 def _cast(original: Callable[..., Any]) -> Callable[..., Any]:
     """The interpreter's own bfloat16 and float8 casts misround, lose subnormals and do not saturate."""
 
@@ -73,6 +64,10 @@ def _cast(original: Callable[..., Any]) -> Callable[..., Any]:
         kind = target.scalar
         if kind.name in NARROW and not any("RTZ" in str(mode) for mode in rounding):
             return narrowed(widened(source).data, kind)
+        if kind.is_fp16() and source.dtype.scalar.is_fp32() and rounding and "RTZ" in str(rounding[0]):
+            nearest = source.data.astype(np.float16)
+            beyond = np.abs(nearest) > np.abs(source.data)
+            return TensorHandle(np.where(beyond, np.nextafter(nearest, np.float16(0)), nearest), kind)
         if source.dtype.scalar.name in NARROW and not kind.is_fp8():
             return TensorHandle(
                 widened(source).data.astype(interpreter._get_np_dtype(kind), copy=False), kind
@@ -83,11 +78,11 @@ def _cast(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _atomic(original: Callable[..., Any]) -> Callable[..., Any]:
-    """The interpreter cannot add 16-bit floats atomically."""
+    """The interpreter cannot add 16-bit floats atomically, and a GPU flushes float32 subnormals there."""
 
     def atomic(builder: Any, operation: Any, pointers: Any, values: Any, mask: Any, *order: Any) -> Any:
         kind = values.dtype.scalar
-        if operation != ir.ATOMIC_OP.FADD or kind.primitive_bitwidth != 16:
+        if operation != ir.ATOMIC_OP.FADD or kind.primitive_bitwidth > 32:
             return original(builder, operation, pointers, values, mask, *order)
         addresses, terms, waiting = pointers.data.ravel(), values.data.ravel(), np.flatnonzero(mask.data)
         before = np.zeros_like(terms)
@@ -95,8 +90,8 @@ def _atomic(original: Callable[..., Any]) -> Callable[..., Any]:
             first = np.unique(addresses[waiting], return_index=True)[1]
             lanes, waiting, every = waiting[first], np.delete(waiting, first), np.ones(len(first), bool)
             before[lanes] = memory.load(addresses[lanes], every, before[lanes], terms.dtype)
-            total = builder.create_fadd(TensorHandle(before[lanes], kind), TensorHandle(terms[lanes], kind))
-            memory.store(addresses[lanes], total.data, every)
+            total = builder.create_fadd(*(TensorHandle(flushed(x[lanes]), kind) for x in (before, terms)))
+            memory.store(addresses[lanes], flushed(total.data), every)
         return TensorHandle(before.reshape(values.data.shape), kind)
 
     return atomic
@@ -142,12 +137,10 @@ REPAIRS = [
     (InterpreterBuilder, "create_atomic_rmw", _atomic(InterpreterBuilder.create_atomic_rmw)),
     (InterpreterBuilder, "create_extern_elementwise", interpreter_libdevice.call),
     (InterpreterBuilder, "create_inline_asm", _lacking("inline_asm_elementwise")),
-    (InterpreterBuilder, "create_fma", _arithmetic(_fused)),
     *(
         (InterpreterBuilder, name, _cast(getattr(InterpreterBuilder, name)))
         for name in ("cast_impl", "create_fp_to_fp")
     ),
-    (InterpreterBuilder, "create_dot", _dot(InterpreterBuilder.create_dot)),
     # The interpreter's own form fails for unsigned types, and with it `~x`.
     (
         InterpreterBuilder,

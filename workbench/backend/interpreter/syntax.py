@@ -2,19 +2,22 @@
 
 import ast
 import inspect
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial, reduce
 from traceback import walk_tb
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import triton.language as tl
 from triton.language.extra.cuda import libdevice
+from triton.runtime import interpreter
 from triton.runtime.interpreter import ASTTransformer, FunctionRewriter, interpreter_semantic
 from triton.runtime.jit import JITCallable
 
 from workbench.backend.interpreter import trace
-from workbench.backend.interpreter.libdevice import Unsupported
+from workbench.backend.interpreter.trace import Unsupported
 
 _HELPERS = "_workbench_syntax"
 
@@ -36,6 +39,7 @@ def rewritten(function: Callable[..., Any]) -> Any:
         operand=trace.operand,
         branch=trace.branch,
         looping=trace.looping,
+        counted=counted,
     )
     rewriter = FunctionRewriter(function)
     rewriter.ast_transformer = _Transformer()
@@ -87,6 +91,14 @@ class _Transformer(ast.NodeTransformer):
 
     visit_IfExp = visit_If
 
+    def visit_For(self, node: ast.For) -> ast.AST:
+        called = node.iter.func if isinstance(node.iter, ast.Call) else None
+        is_dynamic = getattr(called, "id", getattr(called, "attr", None)) == "range"
+        self.generic_visit(node)
+        if is_dynamic and isinstance(node.iter, ast.Call):
+            node.iter.func = ast.Attribute(ast.Name(_HELPERS, ast.Load()), "counted", ast.Load())
+        return node
+
     def visit_While(self, node: ast.While) -> ast.AST:
         self.generic_visit(node)
         node.test = _helper("looping", node.test)
@@ -100,6 +112,21 @@ class _Transformer(ast.NodeTransformer):
 def _helper(name: str, *arguments: ast.expr) -> ast.expr:
     function = ast.Attribute(ast.Name(_HELPERS, ast.Load()), name, ast.Load())
     return ast.copy_location(ast.Call(function, list(arguments), []), arguments[0])
+
+
+def counted(arg1: Any, arg2: Any = None, step: Any = None, **_: Any) -> Iterator[Any]:
+    """A loop's counter is a tensor of its bounds' type, so its `//` and `%` truncate and it can wrap."""
+    bounds = (0, arg1) if arg2 is None else (arg1, arg2)
+    tensors = [_tensor(each) for each in (*bounds, 1 if step is None else step)]
+    kind = reduce(interpreter_semantic.integer_promote_impl, (each.dtype for each in tensors))
+    numpy_type = interpreter._get_np_dtype(kind)
+    for value in iterations(range(*map(operator.index, tensors))):
+        yield tl.tensor(interpreter.TensorHandle(np.array([value], numpy_type), kind), kind)
+
+
+def iterations(values: range) -> Iterable[int]:
+    """A probe of a large size replaces this, and so leaves out all but a loop's ends."""
+    return values
 
 
 def _callee(function: Any) -> Any:
@@ -156,5 +183,5 @@ def _holds(condition: Any) -> Any:
 
 
 def _tensor(value: Any) -> Any:
-    """A loop's counter is a Python integer in the interpreter, and so has no `to`."""
+    """A constexpr is a Python number in the interpreter, and so has no `to`."""
     return interpreter_semantic.to_tensor(value, False)

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from triton.runtime.interpreter import interpreter_builder as builder
 
-from workbench.backend.interpreter.libdevice import Unsupported
 from workbench.backend.patching import patched
 
 KERNEL_CODES: set[CodeType] = set()
@@ -22,13 +21,18 @@ KERNEL_CODES: set[CodeType] = set()
 
 # A loop that has gone round this often without touching new memory is waiting.
 _MOST_IDLE_ROUNDS = 1000
-_MOST_COMPARISONS = 16
+_MOST_COMPARISONS, _WIDEST_VECTOR = 16, 16
 _ACTIVE: list["Trace"] = []
 
 
 class Line(NamedTuple):
     file: str
     number: int
+
+
+class Unsupported(NotImplementedError):
+    def __init__(self, feature: str) -> None:
+        super().__init__(f"the interpreter has no {feature}; this needs a GPU")
 
 
 class TooSlow(BaseException):
@@ -42,6 +46,8 @@ class Trace:
     steps: how many loads, stores and atomics there were.
     branches: the ways that each `if` went. `compared` has some of the integers that it compared.
     masks: for each access that has a mask, whether that left out a lane, as the set of the answers.
+    notes: the first line on which each of "tf32", "approximate" and "false hint" occurred.
+    vectors: after a false hint, the most bytes that a line's loads, or its stores, could take at once.
     """
 
     most_steps: float = inf
@@ -50,6 +56,8 @@ class Trace:
     branches: defaultdict[Line, set[bool]] = field(default_factory=lambda: defaultdict(set))
     compared: defaultdict[Line, set[tuple[int, ...]]] = field(default_factory=lambda: defaultdict(set))
     masks: defaultdict[Line, set[bool]] = field(default_factory=lambda: defaultdict(set))
+    notes: dict[str, Line] = field(default_factory=dict)
+    vectors: dict[tuple[Line, bool], int] = field(default_factory=dict)
     _operands: list[Any] = field(default_factory=list)
     _touched: set[int] = field(default_factory=set)
     _idle_rounds: int = 0
@@ -58,7 +66,7 @@ class Trace:
         tables = {"branch": self.branches, "mask": self.masks}
         return {(kind, line, way) for kind, table in tables.items() for line in table for way in table[line]}
 
-    def step(self, pointers: Any, mask: Any) -> None:
+    def step(self, pointers: Any, mask: Any, is_load: bool) -> None:
         self.steps += 1
         if self.steps > self.most_steps or time.monotonic() > self.deadline:
             raise TooSlow
@@ -67,6 +75,10 @@ class Trace:
             self._idle_rounds = 0
         if mask is not None and (line := current_line()):
             self.masks[line].add(not np.all(mask.data))
+        if "false hint" in self.notes and (line := current_line()):
+            itemsize = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
+            width = _widest_vector(pointers.data, True if mask is None else mask.data, itemsize)
+            self.vectors[line, is_load] = min(width, self.vectors.get((line, is_load), width))
 
 
 @contextmanager
@@ -78,7 +90,7 @@ def tracing(trace: Trace) -> Iterator[None]:
             frame = frame.f_back
         own = frame.f_globals["__name__"] != "triton.runtime.interpreter"
         pointers = next(each for each in args if hasattr(each, "data"))
-        trace.step(pointers, args[place] if own and place is not None else None)
+        trace.step(pointers, args[place] if own and place is not None else None, place == 1)
         return original(*args, **options)
 
     masks = {
@@ -101,6 +113,11 @@ def current_line() -> Line | None:
     while frame and frame.f_code not in KERNEL_CODES:
         frame = frame.f_back
     return frame and Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def note(what: str) -> None:
+    if _ACTIVE and what not in _ACTIVE[-1].notes and (line := current_line()):
+        _ACTIVE[-1].notes[what] = line
 
 
 def operand(value: Any) -> Any:
@@ -138,3 +155,17 @@ def _integer(value: Any) -> int | None:
     if (data := getattr(getattr(value, "handle", None), "data", None)) is not None:
         return int(data.item()) if data.size == 1 and data.dtype.kind == "i" else None
     return value if type(value) is int else None
+
+
+def _widest_vector(addresses: np.ndarray, mask: Any, itemsize: int) -> int:
+    """Return the most bytes in which, along some axis, the unmasked lanes are consecutive and aligned."""
+    width, mask = _WIDEST_VECTOR, np.broadcast_to(mask, addresses.shape)
+    while width > itemsize:
+        lanes = width // itemsize
+        for axis in (each for each, n in enumerate(addresses.shape) if n >= lanes):
+            groups, active = (np.moveaxis(x, axis, -1).reshape(-1, lanes) for x in (addresses, mask))
+            groups = groups[active.any(1)].astype(np.int64)
+            if not (groups[:, 0] % width).any() and (np.diff(groups) == itemsize).all():
+                return width
+        width //= 2
+    return itemsize

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from workbench.backend.interpreter.trace import Line
 from workbench.calls.roles import Data, Lengths, Offsets, lengths_of
+from workbench.checking.production.limits import Reach
+from workbench.checking.running.failure import Failure
 from workbench.checking.variations import edits
 from workbench.checking.variations.edits import KINDS, LAYOUTS, LENGTHS
 from workbench.checking.variations.search import Fault, Findings
@@ -29,6 +31,10 @@ def of_pass(on_example: Verdict, found: Findings, origin: Origin) -> Verdict:
     refused = tuple(f"{described(each.variation, origin)} ({each.cause})" for each in found.refused)
     if refused:
         sentences.append(f"It refused {len(refused)}, such as {refused[0]}")
+    if coverage.recompiles:
+        sentences.append(
+            f"It is compiled anew for each value of {_listed(coverage.recompiles)}, which changes in use"
+        )
     if coverage.branches:
         sentences.append(f"A branch only ever went one way on {_lines(list(coverage.branches))}")
     if coverage.masks:
@@ -68,6 +74,19 @@ def with_signature(verdict: Verdict, origin: Origin) -> Verdict:
     )
     shown = f"\nThe calls came from this inferred signature, which signature= can correct:\n{space.signature}"
     return replace(verdict, signature=space.signature, detail=verdict.detail + (shown if guessed else ""))
+
+
+def with_reach(passed: Verdict, reach: Reach) -> Verdict:
+    """A limit below the sizes in production makes a kernel wrong. Otherwise the pass names its first."""
+    if limit := reach.exceeded:
+        detail = f"It passes at small sizes, and is wrong at those in production. It is only {limit}."
+        fault = Failure(WRONG, detail, limit.cause, Line(limit.file, limit.line))
+        return Verdict(WRONG, detail, limits=reach.limits, coverage=passed.coverage, failure=fault)
+    sentences = [f"It is {each}" for each in reach.limits[:1]]
+    if reach.unknown:
+        sentences.append(f"Whether it breaks at a large {' or '.join(reach.unknown)} could not be found")
+    detail = ". ".join([passed.detail.rstrip("."), *sentences]) + "." if sentences else passed.detail
+    return replace(passed, detail=detail, limits=reach.limits)
 
 
 def described(variation: Variation, origin: Origin) -> str:

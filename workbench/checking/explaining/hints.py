@@ -2,6 +2,7 @@
 
 import torch
 
+from workbench.backend.interpreter.trace import Trace
 from workbench.checking.judging.contracts import special_inputs
 from workbench.checking.judging.mismatch import Mismatch
 from workbench.checking.judging.tolerance import Source
@@ -11,11 +12,17 @@ from workbench.checking.reference.expected import Expected
 _ROUNDING = 0.01
 
 
-def hint(mismatch: Mismatch, expected: Expected) -> str:
+def on_approximations(trace: Trace) -> str:
+    if line := trace.notes.get("approximate"):
+        return f"Line {line.number} is approximate on a GPU, so only a check there gives its true ULPs."
+    return ""
+
+
+def hint(mismatch: Mismatch, expected: Expected, trace: Trace) -> str:
     got, failing, tolerance = mismatch.got, mismatch.wrong, mismatch.tolerance
     if tolerance.source is Source.NAN:
         return "If its inputs are always finite, declare contract=wb.FiniteInputs()."
-    if expected.operator.oracle or got.is_complex() or got.dtype == torch.bool or mismatch.excess:
+    if expected.operator.oracle or got.is_complex() or got.dtype == torch.bool:
         return ""
     if tolerance.source in (Source.PREDICATE, Source.MOVED) or (tolerance.contracts and not mismatch.inputs):
         return ""
@@ -30,12 +37,24 @@ def hint(mismatch: Mismatch, expected: Expected) -> str:
         if tolerance.source is Source.REFERENCE:
             return "That tolerance is the reference's own error; ulps= declares another."
         return ""
+    if gaps.max() > _ROUNDING * mismatch.wanted.double().abs().nan_to_num(0, 0, 0).max():
+        return ""
+    if line := trace.notes.get("tf32"):
+        return (
+            f"On line {line.number}, tl.dot rounds float32 to tf32. Pass input_precision='ieee', or if that "
+            "rounding is meant, declare contract=wb.Within(0.01)."
+        )
     # Where the example passed, less precision is not what is amiss.
-    if expected.example or gaps.max() > _ROUNDING * mismatch.wanted.double().abs().nan_to_num(0, 0, 0).max():
+    if expected.example:
         return ""
     if got.itemsize == 2:
         return "If its formula is right, declare contract=wb.AtomicSum() for atomics, or wb.Within(0.01)."
-    return "If its formula is right, it rounds as tf32 does: declare contract=wb.Within(0.01)."
+    if trace.steps:  # The interpreter would have seen a product in tf32.
+        return ""
+    return (
+        "If it has a tl.dot, that rounds float32 to tf32. Pass input_precision='ieee', or if that "
+        "rounding is meant, declare contract=wb.Within(0.01)."
+    )
 
 
 def _for_integers(mismatch: Mismatch, gaps: torch.Tensor, expected: Expected) -> str:

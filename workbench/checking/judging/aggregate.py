@@ -59,7 +59,8 @@ def bias_of(got: torch.Tensor, exact: torch.Tensor, before: torch.Tensor | None)
 
 def mass_of(got: torch.Tensor, exact: torch.Tensor) -> float:
     """Return by what fraction the sizes of the elements are too large in sum, if there are enough to tell."""
-    total, right = (float(x.double().abs().nan_to_num(0, 0, 0).sum()) for x in (got, exact))
+    finite = got.isfinite() & exact.isfinite()
+    total, right = (float(x[finite].double().abs().sum()) for x in (got, exact))
     return total / right - 1 if right and got.numel() >= _LEAST_SAMPLE else 0.0
 
 

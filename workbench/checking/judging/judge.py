@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from workbench.checking.explaining import messages
-from workbench.checking.explaining.hints import hint
+from workbench.checking.explaining.hints import hint, on_approximations
 from workbench.checking.judging import aggregate, bounds, contracts, exact, ulp
 from workbench.checking.judging.error_stats import ErrorStats, error_stats, failures, mismatch_of
 from workbench.checking.judging.mismatch import Mismatch
@@ -43,9 +43,12 @@ def judge(outcome: Outcome, expected: Expected) -> Verdict:
         return _not_judged("the reference returns nothing and changes no argument", expected)
     if expected.call.incoming is not None and not any(x is not None for x in expected.call.incoming):
         return _not_judged("no result of the reference has a gradient", expected)
-    return compare(
-        {x.name: each.detach().to_dense() for x, each in zip(expected.outputs, got, strict=True)}, expected
-    )
+    named = {x.name: each.detach().to_dense() for x, each in zip(expected.outputs, got, strict=True)}
+    verdict = compare(named, expected)
+    remark = hint(verdict.mismatches[0], expected, outcome.trace) if verdict.mismatches else ""
+    if all(each.elementwise for each in expected.outputs):
+        remark = f"{remark} {on_approximations(outcome.trace)}".strip()
+    return replace(verdict, detail=f"{verdict.detail}. {remark}") if remark else verdict
 
 
 def _are_wrong_alike(first: Verdict, second: Verdict) -> bool:
@@ -132,9 +135,7 @@ def verdict_on(candidate: Stats, reference: Stats, expected: Expected) -> Verdic
     )
     if wrong := [(each, each.mismatch) for each in candidate.values() if each.mismatch]:
         stats, first = wrong[0]
-        detail = ". ".join(
-            filter(None, [messages.of_mismatch(first, stats.failing, stats.inputs), hint(first, expected)])
-        )
+        detail = messages.of_mismatch(first, stats.failing, stats.inputs)
         mismatches = tuple(mismatch for _, mismatch in wrong)
         return replace(verdict, status=WRONG, detail=detail, call=expected.call, mismatches=mismatches)
     if all(each.elementwise for each in expected.outputs):

@@ -10,10 +10,9 @@ import torch
 from triton.compiler import CompilationError
 from triton.runtime.errors import OutOfResources
 
-from workbench.backend.interpreter.libdevice import Unsupported
 from workbench.backend.interpreter.memory_check import MemoryFault
 from workbench.backend.interpreter.syntax import lacks_source
-from workbench.backend.interpreter.trace import Line
+from workbench.backend.interpreter.trace import Line, Unsupported
 from workbench.errors import is_disk_full
 from workbench.provenance.refresh import name_of_line, place_of
 from workbench.provenance.source import source_of
@@ -47,9 +46,7 @@ def of_error(error: BaseException, function: Any) -> Failure:
         return Failure(WRONG, f"{place}{cause}", cause.kind, cause.line)
     if isinstance(cause, Unsupported):
         return Failure(NOT_RUN, str(cause), "unsupported")
-    cannot = any(
-        isinstance(each, NotImplementedError | OutOfResources | torch.OutOfMemoryError) for each in causes
-    )
+    cannot = any(isinstance(each, NotImplementedError | torch.OutOfMemoryError) for each in causes)
     frames = [frame.f_globals.get("__name__") for frame, _ in walk_tb(cause.__traceback__)]
     in_interpreter = isinstance(cause, AssertionError) and frames[-1:] == ["triton.runtime.interpreter"]
     refused = is_refusal(error) and not in_interpreter

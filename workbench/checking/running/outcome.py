@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from workbench.backend.ahead_of_time import EngineCall
 from workbench.backend.interpreter.trace import Trace
 from workbench.backend.launches import Launch
 from workbench.backend.torch_compat import gradients, pytree
@@ -23,6 +24,7 @@ class Outcome:
     fault: what is amiss, if the run alone shows that.
     race: if programs wrote close values to one element, the race and the run in which the others won.
     launches, trace: what its kernels did. Only the interpreter fills a trace.
+    engine_calls: its calls of the user's own `@elementwise` functions, in the interpreter.
     """
 
     arguments: Call
@@ -31,6 +33,7 @@ class Outcome:
     fault: Failure | None = None
     race: "tuple[Failure, Outcome] | None" = None
     launches: Sequence[Launch] = ()
+    engine_calls: Sequence[EngineCall] = ()
     trace: Trace = field(default_factory=Trace)
 
     @cached_property

@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 
+from workbench.backend.ahead_of_time import EngineCall
 from workbench.backend.interpreter import running_on
 from workbench.backend.interpreter.memory_check import CloseRaces, checking_memory
 from workbench.backend.interpreter.trace import TooSlow, Trace, tracing
-from workbench.backend.launches import Launch, observing, untuned
+from workbench.backend.launches import ENGINE_WATCHERS, Launch, observing, untuned, watching_engine
+from workbench.backend.launching_rules import require_grid
 from workbench.calls.call import Call, Function
 from workbench.checking.judging import exact
 from workbench.checking.running import failure
@@ -63,12 +65,20 @@ def _once(
     candidate: Function, call: Call, device: torch.device, conditions: Conditions, races: CloseRaces
 ) -> Outcome:
     launches, trace = list[Launch](), Trace(conditions.most_steps, conditions.deadline)
+    engine_calls: list[EngineCall] = []
 
     def note(launch: Launch, proceed: Callable[[], Any]) -> Any:
         too_many = device.type == "cpu" and launch.programs > conditions.most_programs
         if too_many or any(n > conditions.largest_block and not n & n - 1 for n in launch.constants):
             raise TooSlow
+        if device.type == "cpu" and not launch.warmup:
+            require_grid(launch)
         launches.append(launch)
+        return proceed()
+
+    def note_engine(function: Any, inputs: Any, constants: Any, proceed: Callable[[], Any]) -> Any:
+        if not function.is_built_in:
+            engine_calls.append(EngineCall(function, inputs, constants, None))
         return proceed()
 
     try:
@@ -81,6 +91,8 @@ def _once(
                 checking_memory(races),
             ):
                 stack.enter_context(each)
+            if device.type == "cpu" and not ENGINE_WATCHERS:
+                stack.enter_context(watching_engine(note_engine))
             if conditions.configuration is not None:
                 stack.enter_context(untuned(conditions.configuration))
             outcome = evaluate(candidate, call)
@@ -88,7 +100,7 @@ def _once(
                 torch.cuda.synchronize()
     except Exception as error:
         outcome = Outcome(call, fault=failure.of_error(error, candidate))
-    return replace(outcome, launches=launches, trace=trace)
+    return replace(outcome, launches=launches, engine_calls=engine_calls, trace=trace)
 
 
 def run_fenced(

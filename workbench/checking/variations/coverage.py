@@ -19,6 +19,7 @@ class Coverage:
     dropped: by cause, how many calls were no fair test. `refused` counts those that the kernel turned down.
     branches: with no GPU, each `if` that only ever went one way, with that way.
     masks: with no GPU, the accesses whose mask never left out a lane.
+    recompiles: the constexprs for which a kernel is compiled anew at each batch size or length.
     out_of_time: whether `seconds` ended the search.
     """
 
@@ -28,6 +29,7 @@ class Coverage:
     refused: Counter[str] = field(default_factory=Counter)
     branches: dict[Line, bool] = field(default_factory=dict)
     masks: list[Line] = field(default_factory=list)
+    recompiles: list[str] = field(default_factory=list)
     out_of_time: bool = False
     _reached: set[tuple[str, Line, bool]] = field(default_factory=set, repr=False)
 

@@ -19,8 +19,10 @@ from workbench.checking.explaining import findings
 from workbench.checking.judging.error_stats import ErrorStats
 from workbench.checking.judging.judge import compare, judge
 from workbench.checking.operator import Ulps
+from workbench.checking.production.limits import reach_of
 from workbench.checking.reference.asking import expect
 from workbench.checking.reference.expected import Expected
+from workbench.checking.running.on_the_chip import as_on_the_chip
 from workbench.checking.running.run import run_twice
 from workbench.checking.variations import exhaustive as all_inputs
 from workbench.checking.variations.edits import SIZES, STATE
@@ -84,7 +86,8 @@ def _on_sweep(function: Function, sweep: Expected, device: torch.device) -> Verd
     values = {f"input {i + 1}": x.cpu() for i, x in enumerate(sweep.call.args)}
     references = {each.name: each.reference for each in sweep.outputs}
     reference = ErrorStats() if sweep.blind else _listed(compare(references, sweep).reference, sweep)
-    verdict = judge(outcome := run_twice(function, sweep.call, device), sweep)
+    outcome = run_twice(function, sweep.call, device)
+    verdict = judge(as_on_the_chip(outcome, function) if device.type == "cpu" else outcome, sweep)
     candidate = _listed(verdict.candidate, sweep)
     if verdict and not candidate.inputs:
         raise BadInput(f"the domain of {sweep.operator.name} holds none of the inputs that are tried")
@@ -131,4 +134,5 @@ def _in_other_shapes(
         )
     refused = findings.of_pass(passed, found, origin).refused
     more = f". It refused {len(refused)} other calls, such as {refused[0]}" if refused else ""
-    return replace(passed, detail=passed.detail + more, refused=refused, coverage=found.coverage)
+    passed = replace(passed, detail=passed.detail + more, refused=refused, coverage=found.coverage)
+    return findings.with_reach(passed, reach_of(function, origin.space, {}, limits.seconds_for_reach))

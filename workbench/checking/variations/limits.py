@@ -19,6 +19,11 @@ class Limits:
     skip: tuple[str, ...] = ()
     seconds: float = SECONDS
 
+    @property
+    def seconds_for_reach(self) -> float:
+        """The search for the sizes at which a kernel breaks comes on top of that for its faults."""
+        return max(self.seconds, SECONDS) / 5
+
     def allows(self, edit: Edit) -> bool:
         return edit.kind not in self.skip and edit.name not in self.skip
 

@@ -14,7 +14,9 @@ from workbench.calls.space import Invalid, Space
 from workbench.checking.judging.judge import judge
 from workbench.checking.judging.tolerance import Tolerance
 from workbench.checking.operator import Ulps
+from workbench.checking.production.recompiles import Seen, seen_in
 from workbench.checking.reference.expected import Expected
+from workbench.checking.running.on_the_chip import UNFIT, as_on_the_chip
 from workbench.checking.running.outcome import Outcome, with_out
 from workbench.checking.running.run import Conditions, run_fenced
 from workbench.checking.variations.edits import NotApplicable
@@ -57,7 +59,10 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Trials:
-    """`start` has an elementwise operator's tolerances. With `out`, the candidate is given `out=`."""
+    """`start` has an elementwise operator's tolerances. With `out`, the candidate is given `out=`.
+
+    seen: the sizes and constexprs of each call that has passed.
+    """
 
     function: Function
     example: Expected
@@ -67,6 +72,7 @@ class Trials:
     start: tuple[Tolerance, ...] = ()
     out: bool = False
     conditions: Conditions = field(default_factory=Conditions)
+    seen: list[Seen] = field(default_factory=list)
 
     def expected(self, variation: Variation) -> tuple[Space, Expected]:
         if not variation.sizes and not variation.edits:
@@ -93,7 +99,10 @@ class Trials:
             except TooSlow:
                 late = time.monotonic() > conditions.deadline
                 return Trial(variation, Ending.DROPPED, "time ran out" if late else "it would take too long")
+            outcome, verdict = self._judged(outcome, expected, variation)
             fault = outcome.fault
+            if fault and fault.kind == UNFIT:
+                return Trial(variation, Ending.DROPPED, UNFIT, outcome=outcome)
             if fault and expected is not self.example and (fault.refused or fault.in_interpreter):
                 cause = fault.reason.strip().splitlines()[-1][:_MOST_REASON]
                 if fault.in_interpreter:
@@ -104,7 +113,8 @@ class Trials:
                         outcome=outcome,
                     )
                 return Trial(variation, Ending.REFUSED, cause, outcome=outcome)
-            verdict = judge(outcome, expected)
+        if verdict:
+            self.seen.append(seen_in(space, outcome.launches))
         if expected.given:
             verdict = replace(verdict, call=verdict.call and expected.given)
         ending = {PASSED: Ending.PASSED, WRONG: Ending.FAULTY, FAILED: Ending.FAULTY}.get(
@@ -112,3 +122,15 @@ class Trials:
         )
         cause = verdict.detail.partition(":")[0][:_MOST_REASON] if ending is Ending.DROPPED else ""
         return Trial(variation, ending, cause, verdict, space, outcome, expected)
+
+    def _judged(self, outcome: Outcome, expected: Expected, variation: Variation) -> tuple[Outcome, Verdict]:
+        """A full compile takes seconds, so it is only made for a failure that a GPU may have no room for."""
+        if self.device.type != "cpu":
+            return outcome, judge(outcome, expected)
+        verdict = judge(outcome := as_on_the_chip(outcome, self.function, fully=False), expected)
+        has_grown = any(n > self.origin.sizes.get(name, n) for name, n in variation.sizes.items())
+        is_tuned = any(len(each.configurations) > 1 for each in outcome.launches)
+        if verdict or not (has_grown or is_tuned):
+            return outcome, verdict
+        outcome = as_on_the_chip(outcome, self.function)
+        return outcome, judge(outcome, expected) if outcome.fault else verdict

@@ -30,6 +30,15 @@ def problem(row: Any) -> str:
     return f"{row.status} on {row.platform}, {row.operator}, {row.case}: {row.reason}"
 
 
+def first_limits(rows: pd.DataFrame) -> list[str]:
+    """Give each operator's first limit, from the first of its cases that has any."""
+    found: dict[str, str] = {}
+    for row in _checked(rows).itertuples():
+        if row.limits:
+            found.setdefault(row.base_operator, f"{row.base_operator} is {row.limits[0]}")
+    return list(found.values())
+
+
 def headline(rows: pd.DataFrame, complete: bool) -> str:
     """`complete` is false if the logs have a gap that these rows do not show."""
     found = counts(rows)

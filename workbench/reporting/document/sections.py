@@ -48,6 +48,7 @@ def of_study(
         "several_passes": selection.several_passes(final),
         "shared_verdict": _shares_a_fault(final),
         "hard_inputs": bool(final.check_only.any()),
+        "limits": correctness.first_limits(final),
         "unsound": list(earlier[earlier.status.isin([WRONG, FAILED])].iteration.unique()),
         "unrun": unrun,
         "unreadable": unreadable,
