@@ -30,7 +30,7 @@ _HOMES = {
     "find_fixups": "workbench.checking.fixup_search",
     "Fixups": "workbench.kernels.fixups",
     "fix_up": "workbench.kernels.fixups",
-    "interpreting": "workbench.backend.interpreter",
+    **dict.fromkeys(("interpreting", "interpret_without_gpu"), "workbench.backend.interpreter"),
     "inspect": "workbench.profiling.inspection",
     "explore": "workbench.widgets.explorer",
     "tuning_panel": "workbench.widgets.tuning_panel",

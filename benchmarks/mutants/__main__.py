@@ -13,7 +13,8 @@ from benchmarks.mutants.kernels import KERNELS
 from benchmarks.mutants.mutating import mutants_of
 
 # A crash of the child is not among these, since the check is meant to survive a faulty kernel.
-FOUND = ("wrong", "failed")
+FOUND = ("wrong", "failed", "limited")
+LONG = 30
 
 
 def print_change(mutant):
@@ -24,8 +25,8 @@ def print_change(mutant):
 
 
 def run(mutants, device, options, verbose):
-    """Return the status of each mutant. Those of a kernel that itself does not pass are left out."""
-    child, statuses = Child(), {}
+    """Return each mutant's status and its line's rank among the suspects, if its kernel itself passes."""
+    child, statuses, ranks = Child(), {}, {}
     for name, group in groupby(mutants, lambda mutant: mutant.kernel):
         status, detail, seconds = child.run(check_original, name, device, options)
         print(f"{name + ' (unchanged)':40}{status:9}{seconds:5.1f} s", flush=True)
@@ -33,14 +34,24 @@ def run(mutants, device, options, verbose):
             print(f"    Its mutants are skipped, since an alarm on them would prove nothing: {detail}")
             continue
         for mutant in group:
-            status, detail, seconds = child.run(check_mutant, mutant, device, options)
+            found, detail, seconds = child.run(check_mutant, mutant, device, options)
+            status, suspects = found if isinstance(found, tuple) else (found, [])
             statuses[mutant] = status
-            print(f"{mutant.id:40}{status:9}{seconds:5.1f} s", flush=True)
+            if status == "wrong":
+                ranks[mutant] = suspects.index(mutant.line) + 1 if mutant.line in suspects else None
+            suspect = f"  suspect {ranks[mutant] or 'none'}" if mutant in ranks else ""
+            print(f"{mutant.id:40}{status:9}{seconds:5.1f} s{suspect}", flush=True)
             if status not in FOUND or mutant.id in EQUIVALENT:
                 print_change(mutant)
             if verbose or status not in (*FOUND, "passed"):
                 print(f"    {detail}", flush=True)
-    return statuses
+    return statuses, ranks
+
+
+def print_suspects(title, ranks):
+    if ranks:
+        first, three = (sum(rank in range(1, most + 1) for rank in ranks) / len(ranks) for most in (1, 3))
+        print(f"of {len(ranks)} {title}, the line is first in {first:.1%}, and among three in {three:.1%}")
 
 
 def print_totals(mutants, statuses):
@@ -104,7 +115,10 @@ def main():
         options["signature"] = None
     if args.seconds is not None:
         options["seconds"] = args.seconds
-    print_totals(mutants, run(mutants, args.device, options, args.verbose))
+    statuses, ranks = run(mutants, args.device, options, args.verbose)
+    print_totals(mutants, statuses)
+    print_suspects("wrong mutants", list(ranks.values()))
+    print_suspects(f"in kernels of over {LONG} lines", [n for x, n in ranks.items() if x.length > LONG])
 
 
 if __name__ == "__main__":

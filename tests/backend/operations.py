@@ -59,7 +59,9 @@ OPERATIONS = [
     # From float64, the compiler leaves the high bits of a result that is out of range in its register.
     *_each("a.to(tl.int8); a.to(tl.uint8)", tuple(each for each in EVERY if each != torch.float64)),
     *_each("a.to(tl.float8e4nv); a.to(tl.float8e5)", FLOATS[:3]),
-    *_each("a.to(tl.float16, 'rtz'); a.to(tl.bfloat16, 'rtz'); a.to(tl.int32, bitcast=True)", (torch.float32,)),
+    *_each(
+        "a.to(tl.float16, 'rtz'); a.to(tl.bfloat16, 'rtz'); a.to(tl.int32, bitcast=True)", (torch.float32,)
+    ),
     *_each("tl.max(p, 1); tl.min(p, 0); tl.max(q, 1); tl.min(q, 1)", NUMBERS),
     *_each("tl.sum(q, 1); tl.cumsum(q, 1); tl.cumsum(q, 1, reverse=True)", (*INTEGERS, torch.bool)),
     *_each("tl.xor_sum(q, 1); tl.reduce_or(q, 1); tl.cumprod(q, 1)", (torch.int32, torch.int64)),

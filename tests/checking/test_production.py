@@ -107,7 +107,11 @@ def test_a_wrap_is_followed_through_a_loaded_id(wide, found):
 def test_our_row_wise_operators_have_no_limit(name):
     x = torch.randn(8, 512, dtype=torch.bfloat16)
     function, reference, other = {
-        "rms_norm": (partial(ops.rms_norm, eps=1e-6), lambda x, w: F.rms_norm(x, w.shape, w, 1e-6), (x[0] * 2,)),
+        "rms_norm": (
+            partial(ops.rms_norm, eps=1e-6),
+            lambda x, w: F.rms_norm(x, w.shape, w, 1e-6),
+            (x[0] * 2,),
+        ),
         "cross_entropy": (ops.cross_entropy, F.cross_entropy, (torch.randint(512, (8,)),)),
     }[name]
     verdict = wb.check(function, reference, example=(x, *other), backward=True, budget=1)

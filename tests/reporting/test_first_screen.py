@@ -117,7 +117,9 @@ def test_an_error_that_all_cases_share_is_given_once(tmp_path):
 
 def test_a_study_logs_the_tolerance_of_each_pass(tmp_path):
     case = wb.Case(name="c", build=lambda device: (torch.randn(4, 8, device=device),))
-    study = wb.Study("s", lambda x: (x * x).sum(1), [case], device="cpu", logs=tmp_path, backward=True, budget=0)
+    study = wb.Study(
+        "s", lambda x: (x * x).sum(1), [case], device="cpu", logs=tmp_path, backward=True, budget=0
+    )
     study.iterate("x", lambda x: x.square().flip(1).sum(1), ulps=1000)
     forward, backward, whole = study.results().tolerance
     assert (forward, whole) == ("1000 ULP", "") and backward.startswith("4 ULP or an error of")

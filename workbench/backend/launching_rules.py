@@ -78,5 +78,7 @@ def vector_bytes(launch: Launch, chip: Chip) -> dict[tuple[Line, bool], int]:
             line = Line(Path(files.get(place[1], "")).name, int(place[2]))
         elif found := _ACCESS.search(text):
             count, bits, copied = found.groups()
-            widths[line, found[0].startswith(("ld", "cp"))].append(int(copied, 0) if copied else int(count or 1) * int(bits) // 8)
+            widths[line, found[0].startswith(("ld", "cp"))].append(
+                int(copied, 0) if copied else int(count or 1) * int(bits) // 8
+            )
     return {key: min(each) for key, each in widths.items()}

@@ -103,7 +103,7 @@ def _on_example(checker: Checker, candidate: Candidate) -> Verdict:
     verdict = checker.check(candidate, case)
     if isinstance(case, Case) and case != candidate.cases[0]:
         shrunk = checker.build(candidate.operator, case)
-        verdict = replace(verdict, detail=f"The interpreter ran it as {shrunk}. {verdict.detail}")
+        verdict = replace(verdict, detail=f"The interpreter ran it as {shrunk}: {verdict.detail}")
     for row in hard_inputs if verdict else ():
         found = checker.check(candidate, row)
         detail = (

@@ -19,6 +19,9 @@ from workbench.calls.inference.probing import Prober
 from workbench.calls.space import Space
 from workbench.checking.candidate import Candidate, Form, HardInputs, form_of
 from workbench.checking.explaining import findings
+from workbench.checking.explaining.locating import located
+from workbench.checking.explaining.replay import Replayer
+from workbench.checking.explaining.reproducer import Reproducer
 from workbench.checking.judging import contracts, exact
 from workbench.checking.judging.judge import judge
 from workbench.checking.operator import Operator
@@ -44,7 +47,7 @@ from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
 from workbench.provenance.source import source_of
-from workbench.records.format import NOT_RUN, PASSED, WRONG
+from workbench.records.format import FAILED, NOT_RUN, PASSED, WRONG
 
 
 @dataclass(frozen=True)
@@ -233,6 +236,11 @@ class Checker:
             verdict and has_launches and (real != case or (declared and declared.largest))
         )
         if not (is_varied or is_larger_in_use) or not failure.is_working(self.device):
+            if not verdict and failure.is_working(self.device):
+                verdict = located(verdict, Replayer(candidate.function, out=case.out), [expected])
+            if verdict.status in (WRONG, FAILED):
+                subject = Reproducer(candidate.function, expected, verdict.mismatches, verdict.failure)
+                verdict = replace(verdict, subject=subject)
             return replace(verdict, signature=declared)
         origin = self.origin(candidate, case, expected.call)
         if is_varied:
@@ -260,11 +268,11 @@ class Checker:
         search = Search(trials, self.limits, formula)
         if not verdict:
             fault = search.shrink(Trial(Variation(), Ending.FAULTY, verdict=verdict, expected=expected))
-            return findings.of_fault(fault, origin)
+            return findings.of_fault(fault, trials)
         found = search.run()
         found.coverage.recompiles = recompiles(trials.seen, origin.space)
         if found.faults:
-            return replace(findings.of_faults(found.faults, found, origin), coverage=found.coverage)
+            return findings.of_faults(found, trials)
         return replace(findings.of_pass(verdict, found, origin), coverage=found.coverage)
 
     def _is_varied(self, candidate: Candidate, case: Case) -> bool:

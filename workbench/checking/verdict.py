@@ -1,13 +1,17 @@
 """The judge's answer."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
 from workbench.calls.call import Call
 from workbench.calls.signature import Signature
+from workbench.checking.explaining import shown
+from workbench.checking.explaining.reproducer import Reproducer
 from workbench.checking.judging.error_stats import ErrorStats
 from workbench.checking.judging.mismatch import Mismatch
 from workbench.checking.production.limits import Limit
@@ -16,6 +20,19 @@ from workbench.checking.variations.coverage import Coverage
 from workbench.errors import BadInput
 from workbench.records.format import PASSED
 from workbench.reporting.plots import Plot, error_plot
+from workbench.reporting.plots.error_map import ErrorMap
+from workbench.reporting.plots.style import notice
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A line of a kernel with its `source`. `mends` says that the edit in its `reason` made the call pass."""
+
+    file: str
+    line: int
+    reason: str
+    source: str = ""
+    mends: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,6 +51,9 @@ class Verdict:
     signature: the declared or inferred one. Its repr is code to paste.
     coverage: what the variations tried, and what they did not.
     limits: the sizes at which a kernel that passed would break, those that give wrong results first.
+    suspects: the lines that may be at fault, the likeliest first.
+    in_backward: whether only the backward pass is at fault.
+    subject: what a reproducer is made from.
     errors: after an elementwise check, the first `input` with the ULPs of `ours` and of the `reference`.
         After an exhaustive one, a row stands for the worst of 65,536 neighbours.
     values: that check's inputs and first results, which `errors` follows unless it was exhaustive.
@@ -58,6 +78,10 @@ class Verdict:
     signature: Signature | None = field(default=None, repr=False)
     coverage: Coverage = field(default_factory=Coverage, repr=False)
     limits: tuple[Limit, ...] = field(default=(), repr=False)
+    suspects: tuple[Suspect, ...] = field(default=(), repr=False)
+    error_map: ErrorMap | None = field(default=None, repr=False)
+    in_backward: bool = field(default=False, repr=False)
+    subject: Reproducer | None = field(default=None, repr=False)
 
     def __bool__(self) -> bool:
         return self.status == PASSED
@@ -68,10 +92,27 @@ class Verdict:
         return figures_of(self.candidate, self.reference)
 
     def plot(self) -> Plot:
-        """Plot an elementwise check's errors against the input, beside the reference's."""
-        if self.errors.empty:
-            raise BadInput("only a check of an elementwise function by its dtype has errors to plot")
-        return error_plot.errors({self.title: self.errors})
+        """Draw where the errors lie. For an elementwise check, that is against the input."""
+        if not self.errors.empty and not self.error_map:
+            return error_plot.errors({self.title: self.errors})
+        if self.error_map:
+            return self.error_map.plot()
+        if self.mismatches:
+            return ErrorMap.of(self.mismatches[0].output, self.mismatches[0].wrong.cpu().numpy()).plot()
+        if self and self.candidate.errors is not None:
+            return ErrorMap.of("the first output", np.zeros(self.candidate.errors.shape, bool)).plot()
+        return notice(f"The verdict is {self.status}, and no element was compared, so there is no map.")
+
+    def reproducer(self, path: str | Path) -> Path:
+        """Write a pytest file that fails until this fault is mended, and that does not need the workbench."""
+        if self.subject is None:
+            raise BadInput(f"this verdict has no failing call to reproduce: it is {self.status}")
+        return self.subject.write(Path(path), self.detail)
+
+    def _repr_html_(self) -> str:
+        has_picture = self.error_map or self.mismatches or not self.errors.empty
+        png = self.plot().png() if has_picture else None
+        return shown.html(self.status, self.detail, png, self.suspects, None if self else self.call)
 
 
 def figures_of(candidate: ErrorStats, reference: ErrorStats) -> dict[str, Any]:

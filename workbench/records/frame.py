@@ -24,7 +24,7 @@ _FLAGS = ["check_only", "stale", "host_bound", "throttled", "looser", "calls_tor
 DETAILS = ["accuracy", "assembly", "profile", "tuning", "bytes", "environment"]
 _COLUMNS = ["order", *_TEXT.split(), *_FIGURES, *_ERRORS, *_FLAGS, *DETAILS, "contract", "source"]
 _COLUMNS += ["base_operator", "timed_pass", "sizes", "best_rival", "rivals", "variations", "refused"]
-_COLUMNS += ["limits"]
+_COLUMNS += ["limits", "suspects", "error_map"]
 _COLUMNS += ["tolerance", "files", "edited"]
 
 
@@ -127,6 +127,8 @@ def _row(record: Record, result: Result, order: int) -> dict[str, Any]:
         "variations": result.variations,
         "refused": result.refused,
         "limits": result.limits,
+        "suspects": [each.as_data() for each in result.suspects],
+        "error_map": result.error_map.as_data() if result.error_map else {},
         "best_rival": best_rival(result),
         "rivals": {name: rival_figures(result, name) for name in result.rivals},
         "status": MISSING if result.is_missing else result.status,

@@ -175,12 +175,32 @@ def contender(rival: str) -> str:
     return f"rival {rival}"
 
 
+class ErrorMapData(Model):
+    """Where an output is wrong, with its last dimension along the columns.
+
+    cells: a coarse picture, with an x for each part that has a wrong element.
+    edges: the lines between the programs' tiles, each as x, y, x, y. Sequences begin at the `boundaries`.
+    """
+
+    output: str
+    shape: list[int]
+    cells: list[str]
+    edges: list[list[int]] = []
+    boundaries: list[int] = []
+
+
+class SuspectData(Model):
+    place: str
+    source: str
+    reason: str
+
+
 class Result(Model):
     """All that is known of one operator on one case, in one pass.
 
     The dicts of figures are by contender: candidate, baseline, floor, compiled, and "rival NAME".
-    timed_pass: forward, backward, or forward and backward. A case's passes share a status and a reason. Only
-        the forward pass has the case's bytes and flops, `variations`, `refused` and `reproduction`.
+    timed_pass: forward, backward, or forward and backward. They share a status and a reason, but the
+        forward pass is not blamed for a wrong gradient. Only it has the case's bytes, flops and variations.
     origin: measured, imported as the user's own, or published with a `credit`.
     source_hash, winners: what was run. The result is stale if they differ from the manifest's.
     files: the key of the user's files as they were checked, in the record's `files`. A result without it
@@ -227,6 +247,8 @@ class Result(Model):
     variations: dict[str, int] = {}
     refused: list[str] = []
     limits: list[str] = []
+    suspects: list[SuspectData] = []
+    error_map: ErrorMapData | None = None
     reproduction: Reproduction | None = None
     calls_reference: bool = False
     timer: TimerSettings | None = None

@@ -20,6 +20,7 @@ from workbench.starting import arguments, backward
 
 _PARAMETERS = 'device = "auto"\ndtypes = {dtypes!r}\nlogs = "../logs"'
 _IMPORTS = "import torch\nimport triton\nimport triton.language as tl\n\nimport workbench as wb\n"
+_IMPORTS += "\nwb.interpret_without_gpu()  # A kernel can then be called in any cell.\n"
 _DENSE = "\ncases = [wb.Case(dtype, 1 << 24) for dtype in dtypes]\n"
 _BUILT = """
 

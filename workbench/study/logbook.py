@@ -10,11 +10,12 @@ from functools import partial
 from workbench.backend.device import platform_of
 from workbench.checking.candidate import Candidate
 from workbench.checking.checker import Checker
+from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput, is_disk_full
 from workbench.provenance import user_files
 from workbench.provenance.refresh import current_code
 from workbench.records import journal, staleness
-from workbench.records.format import FAILED, FORWARD, MEASURED, NOT_RUN, WRONG
+from workbench.records.format import FAILED, MEASURED, NOT_RUN, WRONG
 from workbench.records.schema import CaseData, Digests, Result
 from workbench.records.store import Store
 from workbench.study.behaviours import behaviour_of
@@ -37,6 +38,7 @@ class Entry:
     write: logs results, quickly or not. An entry without it leaves no trace in the logs or the journal.
     files: gives the key of the user's files that an operator's checks have loaded.
     running: the result that is being worked on, and what is being done for it.
+    failures: the verdict of each case that was wrong or failed.
     """
 
     logged: dict[Key, Result] = field(default_factory=dict)
@@ -46,6 +48,7 @@ class Entry:
     write: Callable[[Sequence[Result], bool], None] | None = None
     files: Callable[[str], str] | None = None
     running: tuple[Result, str] | None = None
+    failures: dict[str, Verdict] = field(default_factory=dict)
 
     def plan(self, results: Iterable[Result]) -> None:
         """Log the rows to come as missing, so that the logs show the gap however the run ends."""
@@ -86,6 +89,7 @@ class Logbook:
         self._digests: dict[str, Digests] = {}
         self._loaded: dict[tuple[str, int], dict[str, Digests]] = {}
         self._platform, self._logs = platform_of(checker.device), store.folder.parent.resolve()
+        self.failures: dict[str, dict[str, Verdict]] = {}
         self.candidates: dict[str, Sequence[Candidate]] = {}
         """The candidates of each iteration so far are kept in order."""
         journal.note(
@@ -97,6 +101,7 @@ class Logbook:
         """Declare the iteration, and log what the block adds to its entry, also after an interruption."""
         self._declare(name, note, candidates)
         entry = Entry({} if again or os.environ.get(journal.AGAIN) else self.logged(name))
+        self.failures[name] = entry.failures
         entry.write = partial(self.write, name)
         entry.files = lambda operator: staleness.key_of(self._files(name)[operator])
         place = {"logs": str(self._logs), "study": self._store.study, "platform": asdict(self._platform)}
@@ -121,6 +126,8 @@ class Logbook:
         # They are printed in full, since a printed table cuts a long reason short.
         for problem in problems[:_MOST_PROBLEMS]:
             print(f"{name}: {problem}", file=sys.stderr)
+        if entry.failures and not journal.is_kept():
+            print(f"study.verdict({name!r}) shows where.", file=sys.stderr)
 
     def as_logged(self, name: str, candidate: Candidate) -> Candidate:
         # A manifest that cannot be read is mended, or named, when the iteration is declared.
@@ -193,12 +200,14 @@ class Logbook:
         journal.note(declared=name, of=self._store.study)
 
     def _problems(self, results: Sequence[Result]) -> list[str]:
-        problems = []
+        problems, said = [], set()
         for result in results:
             where = f"{result.label}, {result.case.name}"
             if result.status in (WRONG, FAILED):
-                # The passes of a case share one verdict.
-                problems += [f"{where}: {result.status}: {result.reason}"] * (result.timed_pass == FORWARD)
+                # The passes of a case share one reason, which the first of them to fail gives.
+                if (key := (result.operator, result.case.name)) not in said:
+                    said.add(key)
+                    problems.append(f"{where}: {result.status}: {result.reason}")
             elif self._gate is not None and result.time_us and result.ratio is None:
                 problems.append(f"{where}: {result.reason}")
             elif self._gate is not None and result.ratio is not None and result.ratio < self._gate:

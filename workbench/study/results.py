@@ -16,6 +16,7 @@ from workbench.checking.verdict import Verdict, figures_of
 from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.profiling.timing import Measurement, Timer
 from workbench.provenance import user_files
+from workbench.provenance.refresh import name_of_line
 from workbench.records import journal
 from workbench.records.format import BACKWARD, FORWARD, MEASURED, NOT_RUN, PASSED, PASSES
 from workbench.records.schema import CaseData, Clocks, Environment, Result, Rival, contender
@@ -77,7 +78,20 @@ def pending(
 
 
 def with_verdict(result: Result, verdict: Verdict) -> Result:
-    result = result.updated(status=verdict.status, reason=None if verdict else verdict.detail)
+    """A fault of the backward pass alone leaves the forward pass right, and is described in its own row."""
+    is_right = bool(verdict) or (verdict.in_backward and result.timed_pass == FORWARD)
+    result = result.updated(
+        status=PASSED if is_right else verdict.status, reason=None if is_right else verdict.detail
+    )
+    if result.timed_pass == (BACKWARD if verdict.in_backward else FORWARD):
+        suspects = [
+            {"place": name_of_line(x.file, x.line), "source": x.source, "reason": x.reason}
+            for x in verdict.suspects
+        ]
+        error_map = verdict.error_map and verdict.error_map.data
+        result = result.updated(
+            reproduction=verdict.recipe or None, suspects=suspects or None, error_map=error_map
+        )
     if result.timed_pass != FORWARD:
         gradients = figures_of(*verdict.gradients) if result.timed_pass == BACKWARD else None
         return result.updated(accuracy=gradients, tolerance=verdict.tolerances[1]) if gradients else result
@@ -87,7 +101,6 @@ def with_verdict(result: Result, verdict: Verdict) -> Result:
         variations=verdict.variations or None,
         refused=[*verdict.refused] or None,
         limits=[str(each) for each in verdict.limits] or None,
-        reproduction=verdict.recipe or None,
     )
 
 

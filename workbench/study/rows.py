@@ -8,12 +8,13 @@ import torch
 from workbench.calls.case import Case
 from workbench.checking.candidate import Candidate, HardInputs
 from workbench.checking.checker import Checker
+from workbench.checking.judging.error_stats import ErrorStats
 from workbench.checking.reference.expected import Expected
 from workbench.checking.reference.reference_calls import calls_reference
 from workbench.checking.running import failure
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
-from workbench.records.format import NOT_RUN, PASSED
+from workbench.records.format import FAILED, NOT_RUN, PASSED, WRONG
 from workbench.records.schema import Result, contender
 from workbench.study import results
 from workbench.study.behaviours import behaviour_of
@@ -35,6 +36,10 @@ def judged(
         if logged and replace(checker, exhaustive=False).check(candidate, row):
             return [entry.reuse(logged.updated(contract=pending[0].contract))]
     verdict = checker.check(candidate, row)
+    if verdict.status in (WRONG, FAILED):
+        # The errors of a large case would keep the GPU's memory for as long as the study lives.
+        light = replace(verdict, mismatches=(), candidate=ErrorStats(), reference=ErrorStats(), faults=())
+        entry.failures.setdefault(row.name, replace(light, gradients=(ErrorStats(), ErrorStats())))
     first, *others = (results.with_verdict(each, verdict) for each in pending)
     # One case is enough to tell whether the candidate only calls its reference.
     if verdict and isinstance(row, Case) and not candidate.known.get("asked about the reference"):

@@ -22,6 +22,7 @@ from workbench.checking.running.failure import is_working, require_working
 from workbench.checking.variations import released
 from workbench.checking.variations.limits import BUDGET, SECONDS, limits
 from workbench.checking.variations.variation import Variation
+from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.profiling import ncu
 from workbench.profiling.clock import Clock
@@ -157,7 +158,7 @@ class Study:
             if entry.write and is_working(self.device):
                 behaviour = behaviour_of(checker, declared, row)
                 passes = [each.updated(behaviour=behaviour) for each in passes]
-            if timed := isinstance(row, Case) and passes[0].status == PASSED:
+            if timed := isinstance(row, Case) and all(x.status == PASSED for x in passes):
                 to_time.append(
                     (row, passes := rows.with_rivals(checker, rivals, row, passes, bool(self._bench)))
                 )
@@ -169,6 +170,13 @@ class Study:
                 passes = rows.timed(self._bench, checker, candidate, rivals, case, passes, entry)
             entry.add(*passes)
             require_working(self.device)
+
+    def verdict(self, iteration: str, case: str | None = None) -> Verdict:
+        """Return the verdict of a case that was wrong when this study last ran the iteration."""
+        failures = self._log.failures.get(iteration, {})
+        if (found := failures.get(case or next(iter(failures), ""))) is None:
+            raise BadInput(f"this study has not seen {iteration!r} go wrong on {case or 'any case'}")
+        return found
 
     def failing_call(self, iteration: str, case: str | None = None) -> Call:
         """Rebuild from the logs the smallest call on which an iteration went wrong on this platform."""

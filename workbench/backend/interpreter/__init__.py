@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 import triton
 from triton.compiler import code_generator  # noqa: F401  (It breaks if first imported while patched.)
 from triton.runtime import interpreter
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from workbench.backend import emulation
@@ -25,6 +26,7 @@ from workbench.backend.program import LANGUAGE_LOCK, Launcher, Program, Slot
 # Launchers that size their work by the device see few processors, so that their programs loop.
 PROCESSORS = 4
 _OWNERS: list[int] = []
+_FOR_GOOD = ExitStack()
 
 
 def is_interpreting() -> bool:
@@ -55,6 +57,24 @@ def interpreting() -> Iterator[None]:
         undo.enter_context(interpreted_language())
         undo.enter_context(np.errstate(all="ignore"))  # A GPU overflows silently.
         yield
+
+
+@cache
+def interpret_without_gpu() -> None:
+    """If there is no GPU, run every later `kernel[grid]` in the interpreter, as a notebook's cells need."""
+    if torch.cuda.is_available():
+        return
+
+    def answer(launch: Any, _: Any) -> None:
+        with interpreting():
+            interpreter_launch.interpret(launch)
+
+    def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        with interpreting():
+            return Autotuner.run(tuner, *args, **kwargs)
+
+    _FOR_GOOD.enter_context(observing(answer))
+    _FOR_GOOD.enter_context(patched(Autotuner, "run", run))
 
 
 def running_on(device: torch.device) -> AbstractContextManager[Any]:

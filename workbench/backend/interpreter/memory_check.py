@@ -74,6 +74,11 @@ def checking_memory(close: CloseRaces | None = None) -> Iterator[None]:
         yield
 
 
+def argument_of(pointers: Any) -> Any:
+    """Return the argument that these pointers came from, with its `name` and `tensor`, or None."""
+    return getattr(pointers.dtype, _ORIGIN, None)
+
+
 def _cast(cast: Callable[..., Any], source: Any, target: Any) -> Any:
     result = cast(source, target)
     if result.dtype.is_ptr():
@@ -166,7 +171,7 @@ class _Launch:
 
     def _access(self, verb: str, pointers: Any, mask: Any) -> tuple[_Argument, Shadow, np.ndarray] | None:
         """Test the bounds, and return the cells that the unmasked lanes touch, if they can be judged."""
-        argument = getattr(pointers.dtype, _ORIGIN, None)
+        argument = argument_of(pointers)
         if argument is None or not (addresses := _active(pointers, mask).view(np.int64)).size:
             return None
         width = max(1, pointers.dtype.element_ty.primitive_bitwidth // 8)

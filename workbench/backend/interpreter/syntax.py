@@ -1,12 +1,14 @@
 """Python that means one thing to Triton's compiler, and would mean another to its interpreter."""
 
 import ast
+import copy
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial, reduce
 from traceback import walk_tb
-from types import FunctionType, SimpleNamespace
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,12 +21,39 @@ from triton.runtime.jit import JITCallable
 from workbench.backend.interpreter import trace
 from workbench.backend.interpreter.trace import Unsupported
 
+TREES: dict[CodeType, ast.FunctionDef] = {}
+"""Each of the user's kernels as it was written, by its rewritten code. Its `def` is on line 1."""
+
 _HELPERS = "_workbench_syntax"
+_EDITED: dict[CodeType, CodeType] = {}
+
+
+def rewritten(function: Callable[..., Any]) -> Any:
+    """Return the form of a kernel's function that the interpreter runs."""
+    result = _rewritten(function)
+    if (code := _EDITED.get(result.__code__)) is None:
+        return result
+    return FunctionType(code, result.__globals__, None, result.__defaults__)
+
+
+@contextmanager
+def editing(code: CodeType, node: ast.expr, new: str) -> Iterator[None]:
+    """Inside this block a kernel runs with `new` in place of one expression of its tree."""
+    replacement = ast.parse(new, mode="eval").body
+    for each in ast.walk(replacement):
+        ast.copy_location(each, node)
+    tree = _Transformer().visit(copy.deepcopy(TREES[code], {id(node): replacement}))
+    module = ast.increment_lineno(ast.fix_missing_locations(ast.Module([tree], [])), code.co_firstlineno - 1)
+    constants = compile(module, code.co_filename, "exec").co_consts
+    _EDITED[code] = next(x for x in constants if isinstance(x, CodeType) and x.co_name == code.co_name)
+    try:
+        yield
+    finally:
+        del _EDITED[code]
 
 
 @lru_cache(maxsize=1024)
-def rewritten(function: Callable[..., Any]) -> Any:
-    """Return the form of a kernel's function that the interpreter runs."""
+def _rewritten(function: Callable[..., Any]) -> Any:
     # The interpreter rebuilds a function from its source and its globals alone.
     if function.__closure__:
         scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
@@ -42,7 +71,7 @@ def rewritten(function: Callable[..., Any]) -> Any:
         counted=counted,
     )
     rewriter = FunctionRewriter(function)
-    rewriter.ast_transformer = _Transformer()
+    rewriter.ast_transformer = transformer = _Transformer()
     scope, own = function.__globals__, set(function.__globals__)
     result = rewriter.rewrite_ast()
     # Triton fills these globals from its own, and its `__file__` would make a notebook look installed.
@@ -51,6 +80,7 @@ def rewritten(function: Callable[..., Any]) -> Any:
             del scope[name]
     if not function.__globals__.get("__name__", "").startswith("triton."):
         trace.KERNEL_CODES.add(result.__code__)
+        TREES[result.__code__] = transformer.written
     return result
 
 
@@ -61,6 +91,12 @@ def lacks_source(error: BaseException) -> bool:
 
 
 class _Transformer(ast.NodeTransformer):
+    written = ast.FunctionDef("unknown", ast.arguments([], [], None, [], [], None, []), [], [])
+
+    def visit_Module(self, node: ast.Module) -> ast.AST:
+        self.written = copy.deepcopy(node.body[0])  # type: ignore[assignment]
+        return self.generic_visit(node)
+
     def visit_Assign(self, node: ast.Assign) -> Any:
         return ASTTransformer().visit(self.generic_visit(node))
 

@@ -1,16 +1,22 @@
 """What a search found, as a Verdict in words."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from workbench.backend.interpreter.trace import Line
 from workbench.calls.roles import Data, Lengths, Offsets, lengths_of
+from workbench.calls.space import Invalid
+from workbench.checking.explaining.locating import located
+from workbench.checking.explaining.replay import Replayer
+from workbench.checking.explaining.reproducer import Reproducer
 from workbench.checking.production.limits import Reach
-from workbench.checking.running.failure import Failure
+from workbench.checking.reference.expected import Expected
+from workbench.checking.running.failure import Failure, is_working
 from workbench.checking.variations import edits
 from workbench.checking.variations.edits import KINDS, LAYOUTS, LENGTHS
 from workbench.checking.variations.search import Fault, Findings
-from workbench.checking.variations.trials import Trial
+from workbench.checking.variations.trials import Trial, Trials
 from workbench.checking.variations.variation import Origin, Variation
 from workbench.checking.verdict import Verdict
 from workbench.records.format import WRONG
@@ -42,28 +48,56 @@ def of_pass(on_example: Verdict, found: Findings, origin: Origin) -> Verdict:
     return replace(on_example, detail=". ".join(sentences) + ".", variations=tried, refused=refused)
 
 
-def of_faults(faults: Sequence[Fault], found: Findings, origin: Origin) -> Verdict:
+def of_faults(found: Findings, trials: Trials) -> Verdict:
     """The first fault gives the verdict, and its detail names the others too."""
-    first, *others = verdicts = [of_fault(each, origin, found.configurations) for each in faults]
-    more = "".join(
-        f"\nAnother kind of change shows this fault or a second one. {each.detail}" for each in others
+    first, *others = verdicts = [
+        of_fault(each, trials, found.configurations, mends=each is found.faults[0]) for each in found.faults
+    ]
+    more = "".join(f"\nAnother kind of change shows this fault or a second one. {x.detail}" for x in others)
+    return replace(first, detail=first.detail + more, faults=tuple(verdicts), coverage=found.coverage)
+
+
+def of_fault(fault: Fault, trials: Trials, configurations: int = 1, mends: bool = True) -> Verdict:
+    needed, smallest, origin = fault.needed, fault.smallest, trials.origin
+    assert (
+        needed.verdict is not None and needed.expected and smallest.verdict is not None and smallest.expected
     )
-    return replace(first, detail=first.detail + more, faults=tuple(verdicts))
-
-
-def of_fault(fault: Fault, origin: Origin, configurations: int = 1) -> Verdict:
-    needed, verdict, smallest = fault.needed.variation, fault.needed.verdict, fault.smallest
-    assert verdict is not None and smallest.verdict is not None
-    sentences = [verdict.detail.rstrip(". ")]
-    lengths = _other_lengths(fault.needed, origin)
-    if fault.needed.outcome is not None:  # Otherwise the example itself is wrong.
-        sentences[0] = f"{_contrast(needed, verdict.status, origin, configurations)}{lengths}: {sentences[0]}"
+    variation, verdict = needed.variation, needed.verdict
+    is_example = needed.outcome is None
+    if is_working(trials.device):
+        replayer = Replayer(trials.function, variation.configuration, trials.out)
+        passing = [] if is_example else [_nearest_passing(variation, trials)]
+        failing = [needed.expected, smallest.expected]
+        verdict = located(verdict, replayer, failing, passing, needed.space or origin.space, mends)
+    sentences, lengths = [verdict.detail.rstrip(". ")], _other_lengths(needed, origin)
+    if not is_example:
+        sentences[0] = (
+            f"{_contrast(variation, verdict.status, origin, configurations)}{lengths}: {sentences[0]}"
+        )
     call = smallest.verdict.call
     if smallest.variation != Variation() and len(str(call)) < _MOST_CALL:
         sentences.append(f"The smallest call found to show it is {call}")
-    if not lengths and (way_out := _way_out(needed, origin)):
-        sentences.append(way_out)
-    return replace(verdict, detail=". ".join(sentences) + ".", call=call, recipe=smallest.variation.as_data())
+    # Where an edit mends the kernel, or a size alone makes it stray, a way around would only hide the fault.
+    strays = verdict.status == WRONG and verdict.failure and not variation.edits
+    if not (lengths or strays or any(each.mends for each in verdict.suspects)):
+        sentences += filter(None, [_way_out(variation, origin)])
+    return replace(
+        verdict,
+        detail=". ".join(sentences) + ".",
+        call=call,
+        recipe=smallest.variation.as_data(),
+        subject=Reproducer(
+            trials.function, smallest.expected, smallest.verdict.mismatches, smallest.verdict.failure
+        ),
+    )
+
+
+def _nearest_passing(needed: Variation, trials: Trials) -> Expected:
+    """The failure needs each of its changes, so it passes without the last."""
+    with suppress(Invalid):
+        if needed.edits:
+            return trials.expected(replace(needed, edits=needed.edits[:-1]))[1]
+    return trials.example
 
 
 def with_signature(verdict: Verdict, origin: Origin) -> Verdict:
@@ -126,7 +160,7 @@ def _way_out(needed: Variation, origin: Origin) -> str:
     if not needed.edits:
         if needed.sizes:
             name = next(iter(needed.sizes))
-            return f"If the kernel is only meant for {name}={origin.sizes[name]}, pin={name!r} says so"
+            return f"If the kernel accepts only {name}={origin.sizes[name]}, pin={name!r} states that"
         return (
             "If only its first configuration is ever used, skip='state' says so"
             if needed.configuration

@@ -8,6 +8,7 @@ import torch
 from workbench.checking.judging import exact, ulp
 from workbench.checking.judging.mismatch import Mismatch
 from workbench.checking.judging.tolerance import Source
+from workbench.checking.running.fences import is_poison
 
 
 def of_mismatch(mismatch: Mismatch, failing: int, inputs: int) -> str:
@@ -52,6 +53,8 @@ def _place(position: torch.Tensor, shape: torch.Size) -> str:
 
 def _values(mismatch: Mismatch, position: torch.Tensor) -> str:
     got, wanted = exact.picked((mismatch.got, mismatch.wanted), mismatch.wrong.shape, position)
+    if is_poison(got):
+        return f"it was never written, and should be {_shown(wanted)}"
     error = ulp.distance(got, wanted, nan_sign=True)
     why = f"{float(error):.10g} ULP" if error.isfinite() else _kind(got.item(), wanted.item())
     text = f"got {_shown(got)}, wanted {_shown(wanted)}"

@@ -86,7 +86,7 @@ def with_sensitivity(expected: Expected) -> Iterator[Expected]:
     # In a variation, ties that the example lacks must not make indices wrong.
     chosen += [x for x in expected.outputs if expected.example and x.tolerance.source is Source.EXACT]
     floats = [x.dtype for x in expected.call.tensors().values() if x.is_floating_point() and x.itemsize > 1]
-    if not chosen or not floats:
+    if not chosen or not floats or expected.is_measured:
         return
     coarsest = max(floats, key=lambda dtype: torch.finfo(dtype).eps)
     shifts = {x.name: _Shifts(torch.zeros_like(x.reference, dtype=torch.float64)) for x in chosen}
@@ -99,6 +99,11 @@ def with_sensitivity(expected: Expected) -> Iterator[Expected]:
             _widened(x, shifts[x.name], coarsest, expected) if x.name in shifts else x.tolerance
             for x in expected.outputs
         )
+
+
+def fully_measured(expected: Expected) -> Expected:
+    """Measure the sensitivity once, for a call on which many attempts are to be judged."""
+    return replace([expected, *with_sensitivity(expected)][-1], is_measured=True)
 
 
 def _add(shifts: _Shifts, noisy: torch.Tensor, amplitude: float, output: Output) -> None:

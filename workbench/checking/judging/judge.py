@@ -27,7 +27,13 @@ _MOST_DISPUTED = 1 << 17
 
 def judge(outcome: Outcome, expected: Expected) -> Verdict:
     if outcome.fault:
-        return Verdict(outcome.fault.status, outcome.fault.reason, expected.call, failure=outcome.fault)
+        return Verdict(
+            outcome.fault.status,
+            outcome.fault.reason,
+            expected.call,
+            failure=outcome.fault,
+            in_backward=outcome.fault.in_backward,
+        )
     if outcome.race:
         race, other = outcome.race
         verdicts = [judge(each, expected) for each in (replace(outcome, race=None), other)]
@@ -38,17 +44,25 @@ def judge(outcome: Outcome, expected: Expected) -> Verdict:
         )
     got = expected.outputs_of(outcome)
     if fault := form_fault(outcome, got, expected) or _argument_fault(outcome, expected):
-        return Verdict(WRONG, fault, expected.call)
+        return Verdict(WRONG, fault, expected.call, in_backward=_is_only_of_gradients(got, expected))
     if not got:
         return _not_judged("the reference returns nothing and changes no argument", expected)
     if expected.call.incoming is not None and not any(x is not None for x in expected.call.incoming):
         return _not_judged("no result of the reference has a gradient", expected)
     named = {x.name: each.detach().to_dense() for x, each in zip(expected.outputs, got, strict=True)}
     verdict = compare(named, expected)
+    if verdict.mismatches:
+        verdict = replace(verdict, in_backward=all(each.is_gradient for each in verdict.mismatches))
     remark = hint(verdict.mismatches[0], expected, outcome.trace) if verdict.mismatches else ""
     if all(each.elementwise for each in expected.outputs):
         remark = f"{remark} {on_approximations(outcome.trace)}".strip()
     return replace(verdict, detail=f"{verdict.detail}. {remark}") if remark else verdict
+
+
+def _is_only_of_gradients(got: list[Any], expected: Expected) -> bool:
+    """Say whether an output of the wrong form is a gradient, and all others have the right form."""
+    pairs = zip(expected.outputs, got, strict=True)
+    return {x.role for x, each in pairs if exact.form_fault([each], [x.reference])} == {"gradient"}
 
 
 def _are_wrong_alike(first: Verdict, second: Verdict) -> bool:
@@ -163,6 +177,8 @@ def form_fault(outcome: Outcome, got: list[Any], expected: Expected) -> str | No
     if len(results) != len(wanted):
         return f"returned {len(results)} outputs, wanted {len(wanted)}"
     for output, each in zip(expected.outputs, got, strict=True):
+        if each is None and outcome.has_graph:
+            return f"{output.name} is missing: the backward pass returns None for it"
         if each is None:
             return (
                 f"{output.name} is missing. A kernel's backward pass needs a torch.autograd.Function; "

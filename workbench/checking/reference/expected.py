@@ -51,6 +51,7 @@ class Expected:
     random: whether the reference gives other results at each call.
     example: what is expected of the user's own call, if this one is derived from that.
     given: the call that the candidate gets, if that has NaNs where the reference does not look.
+    is_measured: whether the tolerances already allow for the reference's sensitivity to rounding.
     whole_numbers: the float arguments that hold whole numbers in the user's call.
     """
 
@@ -63,6 +64,7 @@ class Expected:
     example: "Expected | None" = None
     whole_numbers: frozenset[str] = frozenset()
     given: Call | None = None
+    is_measured: bool = False
 
     def of_example(self, output: Output) -> Output | None:
         return (

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from traceback import walk_tb
 from typing import Any
 
@@ -17,6 +17,8 @@ from workbench.errors import is_disk_full
 from workbench.provenance.refresh import name_of_line, place_of
 from workbench.provenance.source import source_of
 from workbench.records.format import FAILED, NOT_RUN, WRONG
+
+IN_BACKWARD = "This happened in the backward pass."
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,14 @@ class Failure:
     line: Line | None = None
     refused: bool = False
     in_interpreter: bool = False
+    in_backward: bool = False
 
 
 def of_error(error: BaseException, function: Any) -> Failure:
+    return replace(_of_error(error, function), in_backward=IN_BACKWARD in getattr(error, "__notes__", ()))
+
+
+def _of_error(error: BaseException, function: Any) -> Failure:
     causes = list(_causes(error))
     cause = causes[-1]
     if is_disk_full(cause):  # The compiler writes to its cache, and the kernel is not to blame.

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from workbench.checking.judging.exact import bits
+
 POISONS = (0x55, 0xAA)
 _GUARD_BYTES = 0 if os.environ.get("WORKBENCH_NO_FENCES") else 1 << 18
 _ALLOCATORS = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty)
@@ -25,6 +27,13 @@ def poisoned_like(results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     for tensor in tensors:
         tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(POISONS[0])
     return tensors
+
+
+def is_poison(x: torch.Tensor) -> torch.Tensor:
+    """Mark the elements that still hold the first poison. A single byte may be that by chance."""
+    if x.itemsize == 1 or x.is_complex():
+        return torch.zeros_like(x, dtype=torch.bool)
+    return bits(x) == int.from_bytes(bytes([POISONS[0]] * x.itemsize))
 
 
 class Fenced(TorchFunctionMode):

@@ -13,7 +13,7 @@ from workbench.backend.interpreter.trace import Trace
 from workbench.backend.launches import Launch
 from workbench.backend.torch_compat import gradients, pytree
 from workbench.calls.call import Call, Function
-from workbench.checking.running.failure import Failure
+from workbench.checking.running.failure import IN_BACKWARD, Failure
 from workbench.checking.running.fences import poisoned_like
 
 
@@ -24,6 +24,7 @@ class Outcome:
     fault: what is amiss, if the run alone shows that.
     race: if programs wrote close values to one element, the race and the run in which the others won.
     launches, trace: what its kernels did. Only the interpreter fills a trace.
+    has_graph: whether autograd could go back from any of its results.
     engine_calls: its calls of the user's own `@elementwise` functions, in the interpreter.
     """
 
@@ -35,6 +36,7 @@ class Outcome:
     launches: Sequence[Launch] = ()
     engine_calls: Sequence[EngineCall] = ()
     trace: Trace = field(default_factory=Trace)
+    has_graph: bool = False
 
     @cached_property
     def results(self) -> tuple[Any, ...]:
@@ -76,7 +78,13 @@ def evaluate(reference: Function, call: Call) -> Outcome:
         returned = call.bind(reference)()
     # The results are copied, since a backward pass may use their memory again.
     results = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), returned)
-    return Outcome(call, results, backward(call, variables(call), returned))
+    try:
+        found = backward(call, variables(call), returned)
+    except Exception as error:
+        error.add_note(IN_BACKWARD)
+        raise
+    has_graph = any(getattr(each, "requires_grad", False) for each in results_in(returned))
+    return Outcome(call, results, found, has_graph=has_graph)
 
 
 def shared_memory(first: Outcome, second: Outcome) -> str | None:

@@ -16,6 +16,7 @@ from workbench.calls.call import Function
 from workbench.calls.signature import Signature
 from workbench.calls.space import Space
 from workbench.checking.explaining import findings
+from workbench.checking.explaining.reproducer import Reproducer
 from workbench.checking.judging.error_stats import ErrorStats
 from workbench.checking.judging.judge import compare, judge
 from workbench.checking.operator import Ulps
@@ -33,6 +34,7 @@ from workbench.checking.variations.variation import Origin
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.kernels.elementwise.promotion import dtype_name
+from workbench.records.format import FAILED, WRONG
 
 _MOST_LISTED = 32
 # Blocks divide this length, so that it passes as the sweep did, and a failure needs a variation.
@@ -98,7 +100,16 @@ def _on_sweep(function: Function, sweep: Expected, device: torch.device) -> Verd
         }
     columns = {"input": values["input 1"].double(), "reference": reference.errors, "ours": candidate.errors}
     errors = pd.DataFrame({name: column for name, column in columns.items() if column is not None})
+    if verdict.status in (WRONG, FAILED):
+        verdict = replace(
+            verdict, subject=Reproducer(function, _telling(verdict, sweep), (), verdict.failure)
+        )
     return replace(verdict, candidate=candidate, reference=reference, errors=errors, values=values)
+
+
+def _telling(verdict: Verdict, sweep: Expected) -> Expected:
+    """Keep the one input that the message names, if it names one."""
+    return sweep.at(verdict.mismatches[0].telling()[0][None]) if verdict.mismatches else sweep
 
 
 def _listed(stats: ErrorStats, sweep: Expected) -> ErrorStats:
@@ -122,16 +133,8 @@ def _in_other_shapes(
     trials = Trials(function, example, origin, device, ulps, sweep.tolerances)
     found = Search(trials, Limits(skip=(*limits.skip, STATE), seconds=limits.seconds), any_shape=True).run()
     if found.faults:
-        fault = findings.of_faults(found.faults, found, origin)
-        return replace(
-            passed,
-            status=fault.status,
-            detail=fault.detail,
-            call=fault.call,
-            faults=fault.faults,
-            mismatches=fault.mismatches,
-            failure=fault.failure,
-        )
+        figures = {name: getattr(passed, name) for name in ("candidate", "reference", "errors", "values")}
+        return replace(findings.of_faults(found, trials), **figures)
     refused = findings.of_pass(passed, found, origin).refused
     more = f". It refused {len(refused)} other calls, such as {refused[0]}" if refused else ""
     passed = replace(passed, detail=passed.detail + more, refused=refused, coverage=found.coverage)

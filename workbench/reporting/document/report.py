@@ -20,9 +20,11 @@ from workbench.folders import write_atomically
 from workbench.provenance import freshness
 from workbench.provenance.revisions import Project, project_root
 from workbench.records.frame import read_noting_problems
+from workbench.records.schema import ErrorMapData
 from workbench.records.store import Store, studies_in, study_at
 from workbench.reporting.document import sections, tidy
 from workbench.reporting.plots import heat_maps, overview, roofline, sizes, style
+from workbench.reporting.plots.error_map import ErrorMap
 from workbench.reporting.tables import markdown, selection
 
 COMMENT_LIMIT = 65536  # GitHub allows a comment this many characters.
@@ -125,7 +127,11 @@ def _renderer(
         frame = selection.named(each.frame, each.store.study)
         images = {title: place(f"{stem}-{name}.png", _png(plot)) for name, title, plot in _plots(frame)}
         parts = sections.of_study(frame, each.store.manifest(), each.unreadable, each.named_logs)
-        studies.append(parts | {"images": images, "edited": each.edited})
+        maps = {
+            name: place(f"{stem}-wrong-{number + 1}.png", _png(plot))
+            for number, (name, plot) in enumerate(_maps(frame))
+        }
+        studies.append(parts | {"images": images, "maps": maps, "edited": each.edited})
     template = _templates().get_template("report.md.j2")
     return lambda shown, full: template.render(studies=studies, shown=shown, full=full)
 
@@ -147,6 +153,13 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters["text"] = markdown.text
     return templates
+
+
+def _maps(frame: pd.DataFrame) -> Iterator[tuple[str, style.Plot]]:
+    """Draw the first error map of each iteration that has any."""
+    for name, rows in selection.current(frame).groupby("iteration", sort=False):
+        if found := next(filter(None, rows.error_map), None):
+            yield str(name), ErrorMap(ErrorMapData(**found)).plot()
 
 
 def _plots(frame: pd.DataFrame) -> Iterator[tuple[str, str, style.Plot]]:

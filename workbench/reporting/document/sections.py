@@ -168,6 +168,7 @@ def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) ->
                 "calls_torch": bool(selection.current(ours).calls_torch.any()),
                 "shared_verdict": _shares_a_fault(ours),
                 "table": markdown.table_of(rows),
+                "suspects": _suspects(selection.current(ours)),
                 "problems": _problems(selection.current(ours[~ours.index.isin(final.index)])),
                 "evidence": dict([*_change(previous_source, source), *evidence.sections(ours)]),
             }
@@ -177,7 +178,18 @@ def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) ->
 
 
 def _shares_a_fault(rows: pd.DataFrame) -> bool:
-    return selection.several_passes(selection.current(rows[rows.status.isin([WRONG, FAILED])]))
+    wrong = selection.current(rows[rows.status.isin([WRONG, FAILED])])
+    return selection.several_passes(wrong) and bool((wrong.timed_pass == FORWARD).any())
+
+
+def _suspects(rows: pd.DataFrame) -> str:
+    """List those of the first result that has any."""
+    found: list[dict[str, str]] = next(filter(None, rows.suspects), [])
+    return (
+        markdown.table(["Suspect", "Source", "Why"], [[x["place"], x["source"], x["reason"]] for x in found])
+        if found
+        else ""
+    )
 
 
 def _change(before: str, after: str) -> list[tuple[str, str]]:
