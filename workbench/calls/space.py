@@ -1,9 +1,9 @@
 """A Signature together with one call that fits it, from which the valid calls of other sizes are made."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import product
 from math import prod
 from typing import Any
 
@@ -11,16 +11,16 @@ import torch
 
 from workbench.calls import binding, resizing
 from workbench.calls.call import Call
-from workbench.calls.roles import Between, Count, Formula, Ids, Lengths, MultipleOf, Offsets, Role, lengths_of
-from workbench.calls.shapes import Size
+from workbench.calls.repairing import repaired
+from workbench.calls.roles import Between, Count, Formula, Ids, Lengths, MultipleOf, Offsets, Role
+from workbench.calls.settling import ByName, settled
 from workbench.calls.signature import CONTIGUOUS, DENSE, Signature
 from workbench.errors import BadInput
 
 Sizes = Mapping[str, int]
-ByName = Mapping[str, Sequence[int]]
 
-# Each length that is repaired costs a few calls of the preconditions.
-_MOST_REPAIRED = 64
+# A precondition may ask for room past the lengths, as when a kernel reads its table a whole tile at a time.
+_ROOMS = (1, 4, 32)
 
 
 class Invalid(Exception):
@@ -143,18 +143,33 @@ class Space:
         ids, lengths = call.leaves()[table], call.leaves()[found[0]]
         return torch.arange(ids.shape[-1], device=ids.device) * found[1] >= lengths[..., None].to(ids.device)
 
+    def pads_a_needed_entry(self, call: Call) -> bool:
+        """Say whether a block table has padding where one of its sequences has tokens."""
+        for name, role in self.having(Ids).items():
+            unused = self.past_the_lengths(name, call)
+            if unused is not None and not (unused | role.live(call.leaves()[name])).all():
+                return True
+        return False
+
     def at(
         self, changes: Sizes, lengths: ByName | None = None, most_elements: float = float("inf")
     ) -> "Space":
-        """Make the call at other sizes.
+        """Make the call at other sizes, or raise Invalid.
 
-        `lengths` gives some arguments their lengths, which the sizes follow.
+        `lengths` gives some arguments their lengths, which the sizes follow as tightly as is valid.
         """
-        lengths = {
-            name: [max(n, self.having(Offsets | Lengths)[name].least) for n in x]
-            for name, x in (lengths or {}).items()
-        }
-        sizes = self._settled({**self.sizes, **changes}, lengths)
+        ragged = self.having(Offsets | Lengths)
+        lengths = {name: [max(n, ragged[name].least) for n in x] for name, x in (lengths or {}).items()}
+        try:
+            return self._at(settled(self, changes, lengths), lengths, most_elements)
+        except Invalid:
+            if lengths and self.signature.preconditions and self.having(Lengths):
+                for room in _ROOMS:
+                    with suppress(Invalid):
+                        return self._at(settled(self, changes, lengths, room), lengths, most_elements)
+            raise
+
+    def _at(self, sizes: Sizes, lengths: ByName, most_elements: float) -> "Space":
         if sizes == self.sizes and not lengths:
             return self
         shapes = {
@@ -171,11 +186,10 @@ class Space:
         other = replace(
             self, sizes=sizes, call=self.call.setting({k: x for k, x in values.items() if x is not leaves[k]})
         )
-        call = other._repaired([name for name in self.having(Offsets | Lengths) if name not in lengths])
+        call = repaired(other, [name for name in self.having(Offsets | Lengths) if name not in lengths])
         for name, role in self.having(Ids).items():
-            if (unused := other.past_the_lengths(name, call)) is not None and not role.live(
-                leaves[name]
-            ).all():
+            unused = other.past_the_lengths(name, call)
+            if unused is not None and not role.live(leaves[name]).all():
                 call = call.setting({name: call.leaves()[name].masked_fill(unused, role.padding)})
         return replace(other, call=other.completed(call))
 
@@ -200,6 +214,10 @@ class Space:
             (f"{each} is false" for each in self.signature.preconditions if not self._holds(each, call)), None
         )
 
+    def meets_preconditions(self, call: Call) -> bool:
+        call = self._derived(call)
+        return all(self._holds(each, call) for each in self.signature.preconditions)
+
     def _known(self, call: Call) -> dict[str, Any]:
         return {**self.sizes, **call.arguments()}
 
@@ -221,50 +239,6 @@ class Space:
                     continue
             call = call.setting({name: type(old)(new) if type(old) in (int, float) else new})
         return call
-
-    def _settled(self, sizes: dict[str, int], lengths: ByName) -> dict[str, int]:
-        """Let the free sizes follow the lengths, and grow those that have too little room."""
-
-        def reach(size: Size, wanted: int, names: Sequence[str]) -> None:
-            if name := next((each for each in names if each in size.names and each in self.free), None):
-                sizes[name] = self.nearest(name, max(1, size.solved(name, wanted, sizes)))
-
-        totals = {name for role in self.having(Offsets).values() for name in role.bounds[0].names}
-        widths = [
-            name for role in self.having(Ids).values() for size in role.axes[-1:] for name in size.names
-        ]
-        for name, wanted in lengths.items():
-            role, bound = self.roles[name], self.roles[name].bounds[0]
-            if len(role.axes) == 1:
-                reach(role.axes[0], len(wanted) + isinstance(role, Offsets), role.axes[0].names)
-            if isinstance(role, Offsets):
-                reach(bound, sum(wanted), bound.names)
-            else:
-                reach(bound, max(wanted), [each for each in (*widths, *bound.names) if each not in totals])
-        offsets = self.having(Offsets)
-        for name, role in offsets.items():
-            needed = role.least * (role.axes[0](sizes) - 1)
-            # Offsets that others are compared with, as keys are with queries, keep their share of the tokens.
-            for other in offsets.keys() & lengths.keys() if name not in lengths else ():
-                share = role.bounds[0](self.sizes) / max(1, offsets[other].bounds[0](self.sizes))
-                if not {*role.bounds[0].names} & {*offsets[other].bounds[0].names}:
-                    reach(role.bounds[0], round(share * sum(lengths[other])), role.bounds[0].names)
-            if role.bounds[0](sizes) < needed:
-                reach(role.bounds[0], needed, role.bounds[0].names)
-        for name, role in self.having(Lengths).items():
-            needed = max([role.least, *(max(lengths[x]) for x in offsets.keys() & lengths.keys())])
-            if name not in lengths and role.bounds[0](sizes) < needed:
-                reach(
-                    role.bounds[0],
-                    needed,
-                    [each for each in (*widths, *role.bounds[0].names) if each not in totals],
-                )
-        for name, role in self.having(Ids).items():
-            shape = self.shape_of(name, sizes)
-            needed = shape[-1] if role.distinct == "rows" else prod(shape) if role.distinct else 1
-            if role.bounds[0](sizes) < needed:
-                reach(role.bounds[0], needed + 1, role.bounds[0].names)
-        return sizes
 
     def _resized(self, name: str, shape: tuple[int, ...], sizes: Sizes, lengths: Sequence[int] | None) -> Any:
         role, x = self.roles[name], self.call.leaves()[name]
@@ -307,54 +281,6 @@ class Space:
         ):
             raise Invalid("a value would not fit its dtype")
         return resizing.laid_like(x, values)
-
-    def _repaired(self, names: Sequence[str]) -> Call:
-        """Move these arguments' lengths until the preconditions hold, as near as may be to where they are."""
-
-        def holds(values: Mapping[str, torch.Tensor]) -> bool:
-            call = self._derived(self.call.setting(values))
-            return all(self._holds(each, call) for each in self.signature.preconditions)
-
-        if not self.signature.preconditions or holds({}):
-            return self.call
-        leaves = self.call.leaves()
-        options = product(*(self._anchors(name) for name in names))
-        found = next(filter(holds, (dict(zip(names, each, strict=True)) for each in options)), {})
-        for name in self.having(Lengths).keys() & found.keys():
-            values = found[name].view(-1)
-            for place, wanted in enumerate(leaves[name].flatten().tolist()[:_MOST_REPAIRED]):
-                valid, attempt = int(values[place]), wanted
-                while attempt != valid:
-                    values[place] = attempt
-                    if holds(found):
-                        valid = attempt
-                    attempt = valid + int((attempt - valid) / 2)
-                values[place] = valid
-        return self.call.setting(found)
-
-    def _anchors(self, name: str) -> Iterator[torch.Tensor]:
-        """Yield values that often meet a precondition: the ends of the range, and others' own lengths."""
-        role, leaves = self.having(Offsets | Lengths)[name], self.call.leaves()
-        x, bound = leaves[name], role.bounds[0](self.sizes)
-        own = lengths_of(role, x)
-        others = [
-            lengths_of(each, leaves[key]).to(own)
-            for key, each in self.having(Offsets | Lengths).items()
-            if key != name
-        ]
-        others = [each for each in others if each.shape == own.shape]
-        yield x.contiguous().clone()
-        if isinstance(role, Lengths):
-            yield from (torch.full(x.shape, each).to(x) for each in (role.least, bound))
-            yield from (each.clamp(role.least, bound) for each in others)
-            return
-        for each in others:
-            spare = resizing.offsets(own.tolist(), max(0, bound - int(each.sum())), 0).to(x)
-            yield (
-                spare + torch.cat([each.new_zeros(1), each.cumsum(0)]).to(x)
-                if each.sum() <= bound
-                else resizing.offsets(each.tolist(), bound, role.least).to(x)
-            )
 
 
 def _has_layout(x: torch.Tensor, layout: str) -> bool:

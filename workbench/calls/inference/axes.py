@@ -181,9 +181,25 @@ class _Finder:
                 by_place["first" if leads else (len(shape), dim)].append((name, dim))
         found = self._smallest(list(by_place.values()), size)
         if not found and 1 < len(by_place) < len(axes) and not draft.is_structured:
-            found = self._smallest([[each] for each in axes], size)
+            found = self._joined(self._smallest([[each] for each in axes], size), axes)
         taken = {axis for group in found for axis in group}
         return [x for x in found if not draft.frozen.intersection(x)], [x for x in axes if x not in taken]
+
+    def _joined(self, groups: list[Group], axes: Group) -> list[Group]:
+        """Join the groups that lie at the same places in tensors of the same shapes.
+
+        A reference treats keys and values apart, while its kernel may well take their sizes to be one.
+        Groups that are joined with the remaining axes are left out.
+        """
+
+        def places(group: Group) -> frozenset[tuple[torch.Size, int]]:
+            return frozenset((self._draft.tensor(name).shape, dim) for name, dim in group)
+
+        by_places: defaultdict[object, Group] = defaultdict(list)
+        for group in groups:
+            by_places[places(group)] += group
+        by_places.pop(places([x for x in axes if not any(x in group for group in groups)]), None)
+        return list(by_places.values())
 
     def _smallest(self, parts: list[Group], size: int) -> list[Group]:
         groups, left = [], set(range(len(parts)))

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -102,6 +103,8 @@ class Prober:
             written = [x for x, version in versions.items() if x._version != version]
             values = [x for x in pytree.tree_leaves(returned) if isinstance(x, Tensor)] + written
         except Exception:  # Whatever the reference raises is its answer.
+            if watch.error:
+                raise watch.error from None
             raised = True
         updates = bool(written) and not watch.adds
         leniencies, lines = frozenset(watch.leniencies), frozenset(watch.lines)
@@ -121,21 +124,31 @@ def _are_equal(first: Tensor, second: Tensor) -> bool:
 
 
 class _Watch(TorchFunctionMode):
+    """`error` is one of its own, which passes through the reference and must not count as its answer."""
+
     def __init__(self) -> None:
         self.leniencies: set[tuple[str, Place]] = set()
         self.lines: set[Place] = set()
         self.stores = self.adds = False
+        self.error: Exception | None = None
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         frame, name = sys._getframe(1), getattr(function, "__name__", "").strip("_")
         while frame.f_back and frame.f_globals.get("__name__", "").startswith("torch."):
             frame = frame.f_back
         self.lines.add(place := (frame.f_code.co_filename, frame.f_lineno))
-        self.leniencies.update((kind, place) for kind in _leniencies(name, args))
+        result = function(*args, **(kwargs or {}))
+        try:
+            # A nested tensor has no shape, and the values of one under vmap cannot be read.
+            with suppress(RuntimeError):
+                self.leniencies.update((kind, place) for kind in _leniencies(name, args))
+        except Exception as error:
+            self.error = error
+            raise
         adds = (kwargs or {}).get("accumulate") or "reduce" in (kwargs or {})
         self.adds |= bool(adds) or name in _ADDING
         self.stores |= name in _STORES and not adds and (name != "setitem" or _picks(args[1]))
-        return function(*args, **(kwargs or {}))
+        return result
 
 
 def _picks(index: Any) -> bool:
@@ -145,7 +158,7 @@ def _picks(index: Any) -> bool:
 def _leniencies(name: str, args: Any) -> Iterator[str]:
     if name in ("getitem", "setitem"):
         yield from _in_index(args[0].shape, args[1] if isinstance(args[1], tuple) else (args[1],))
-    elif name == "gather" and len(args) > 2 and args[2].dim() == args[0].dim():
+    elif name == "gather" and len(args) > 2 and isinstance(args[1], int) and args[2].dim() == args[0].dim():
         sizes = enumerate(zip(args[0].shape, args[2].shape, strict=True))
         if any(n != m and dim != args[1] % args[0].dim() for dim, (n, m) in sizes):
             yield "a smaller index"

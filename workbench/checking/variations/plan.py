@@ -10,7 +10,8 @@ import torch
 
 from workbench.calls.fitting import sketched
 from workbench.calls.roles import Between, Data, Distribution, Ids, Lengths, Offsets, OneOf
-from workbench.calls.signature import FIXED
+from workbench.calls.settling import settled
+from workbench.calls.signature import CONTIGUOUS, FIXED
 from workbench.calls.space import Invalid, Space
 from workbench.checking.variations.edits import INCOMING, Edit, free_floats
 from workbench.checking.variations.variation import Origin, Variation
@@ -37,17 +38,28 @@ def in_turn(*queues: Iterable[Item]) -> Iterator[Item]:
 
 def ragged(origin: Origin) -> dict[str, list[int]]:
     """Give each size small values to try in turn: first one that no tile divides, and then a round one."""
-    of_sequences, found = _of_sequences(origin.space), {}
+    space, found = origin.space, {}
+    of_sequences = _of_sequences(space)
+    # Unequal factors show a kernel that mistakes one for the other, as with key heads and their groups.
+    leading = {name for factors in _products(space) for name in factors[:-1]}
     for name, n in origin.sizes.items():
-        depth = origin.depth(name)
+        depth, outer = origin.depth(name), [2 if name in leading else 3, min(n, 2)]
         if name in of_sequences:
             values = [min(n, of_sequences[name])]
         elif depth == 0:
             values = [150 if n >= 128 else 38, min(n, 128)]
         else:
-            values = [13, min(n, 128)] if depth == 1 and not of_sequences else [3, min(n, 2)]
-        found[name] = [origin.space.nearest(name, each) for each in values]
+            values = [13, min(n, 128)] if depth == 1 and not of_sequences else outer
+        # A size that makes others grow with it, as top-k does the experts, would slow all that follows.
+        if values[0] > n and settled(space, {name: values[0]}, {}) != {**space.sizes, name: values[0]}:
+            values = outer
+        found[name] = [space.nearest(name, each) for each in values]
     return found
+
+
+def _products(space: Space) -> list[tuple[str, ...]]:
+    """List the names in each axis that has several, such as `kv_heads*group`."""
+    return [size.names for role in space.roles.values() for size in role.axes if len(size.names) > 1]
 
 
 def _of_sequences(space: Space) -> dict[str, int]:
@@ -63,15 +75,9 @@ def _of_sequences(space: Space) -> dict[str, int]:
 
 
 def of_sizes(origin: Origin, base: Mapping[str, int], hints: Hints, device: str) -> Iterator[Variation]:
-    """Take the sizes in turn."""
+    """Take the sizes in turn. Those that the variations of lengths change anyway share one turn."""
     of_sequences = _of_sequences(origin.space)
-    factors = {
-        x
-        for role in origin.space.roles.values()
-        for size in role.axes
-        if len(size.names) > 1
-        for x in size.names
-    }
+    factors = {name for names in _products(origin.space) for name in names}
 
     def tries(name: str) -> Iterator[Variation]:
         size, depth = origin.sizes[name], origin.depth(name)
@@ -99,7 +105,19 @@ def of_sizes(origin: Origin, base: Mapping[str, int], hints: Hints, device: str)
     optional = [name for name, role in origin.space.roles.items() if any(x.may_be_one for x in role.axes)]
     if optional:
         yield Variation(edits=(Edit("axis of 1", tuple(optional)),))
-    yield from in_turn(*map(tries, origin.sizes))
+    pages = _page_sizes(origin.space)
+    following = [name for name in origin.sizes if name in of_sequences and name not in pages]
+    own = [name for name in origin.sizes if name not in following]
+    yield from in_turn(*map(tries, own), in_turn(*map(tries, following)))
+
+
+def _page_sizes(space: Space) -> set[str]:
+    """Name the sizes that bound the lengths together with a block table's width."""
+    found = set[str]()
+    for table, role in space.having(Ids).items():
+        if span := space.span_of_entry(table):
+            found |= {*space.roles[span[0]].bounds[0].names} - {*role.axes[-1].names}
+    return found
 
 
 def far(name: str, origin: Origin, base: Mapping[str, int], device: str) -> Iterator[Variation]:
@@ -162,25 +180,30 @@ def of_lengths(space: Space, hints: Hints) -> Iterator[tuple[Edit, ...]]:
 
 def of_layouts(space: Space, written: Collection[str]) -> Iterator[tuple[Edit, ...]]:
     """A tensor that is `written` cannot be broadcast."""
+    for targets in _together_and_apart(laid_out(space)):
+        for name in ("transposed", "interleaved", "stepped", "padded", "permuted", "broadcast", "offset"):
+            # Each declared layout rules out its own tensor, and not the edit of all the others.
+            own = tuple(each for each in targets if may_have_layout(name, each, space, written))
+            if own:
+                yield (Edit(name, own),)
+
+
+def laid_out(space: Space) -> list[str]:
+    """Name the tensors whose layout may change."""
     call = space.call
     names = [
         name
         for name, x in call.tensors().items()
         if name not in call.state and x.layout == torch.strided and space.layouts.get(name) != FIXED
     ]
-    for targets in _together_and_apart(names + ([INCOMING] if call.incoming is not None else [])):
-        for name in ("transposed", "interleaved", "stepped", "padded", "permuted", "broadcast", "offset"):
-            # Each declared layout rules out its own tensor, and not the edit of all the others.
-            own = tuple(each for each in targets if _may_be(name, each, space, written))
-            if own:
-                yield (Edit(name, own),)
+    return names if call.incoming is None else [*names, INCOMING]
 
 
-def _may_be(layout: str, name: str, space: Space, written: Collection[str]) -> bool:
+def may_have_layout(layout: str, name: str, space: Space, written: Collection[str]) -> bool:
     declared, role = space.layouts.get(name), space.roles.get(name)
     if name == INCOMING:
         return True
-    if declared == "contiguous":
+    if declared == CONTIGUOUS:
         return layout == "offset"
     if layout == "broadcast":
         is_vector_of_ids = isinstance(role, Ids) and (len(role.axes) < 2 or role.distinct is True)

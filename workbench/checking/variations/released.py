@@ -3,52 +3,77 @@
 import re
 from collections.abc import Mapping
 
-from workbench.checking.variations.edits import INCOMING, RECIPES, Edit, free_floats
+from workbench.calls.roles import Distribution, Ids
+from workbench.calls.space import Invalid, Space
+from workbench.checking.variations.edits import LAYOUTS, RECIPES, Edit, free_floats
+from workbench.checking.variations.plan import laid_out, may_have_layout
 from workbench.checking.variations.variation import Origin, Variation
+
+# These wordings are in logs that exist, so they do not follow those of the recipes.
+_WORDINGS = {
+    **{x: f"(?P<targets>.+) {x}" for x in ("transposed", "stepped", "padded", "broadcast", "offset")},
+    **{x: f"(?P<targets>.+) {re.escape(x)}" for x in ("times 100", "times 0.001", "times 1e-8")},
+    "negative": "(?P<targets>.+) all negative",
+    "both signs": "(?P<targets>.+) of both signs",
+    "moved": "(?P<targets>.+) moved from zero",
+    "moved far": "(?P<targets>.+) moved far from zero",
+    "zeros": "(?P<targets>.+) zero in part",
+    "ties": "(?P<targets>.+) full of ties",
+    "sharper": "sharper distributions",
+    "filled": "values in place of the zeros of (?P<targets>.+)",
+    "-inf": "a run of -inf in (?P<targets>.+)",
+    "hard": "hard values in (?P<targets>.+)",
+    "flag": "(?P<targets>.+) (?P<flag>True|False)",
+    "repeats": "repeats in (?P<targets>.+)",
+    "ends": "both ends of the range in (?P<targets>.+)",
+    "id": r"(?P<id>-?\d+) in (?P<targets>.+)",
+    "random parameters": "random parameters",
+    "no gradient": "no gradient for (?P<targets>.+)",
+}
 
 
 def variation_of(sizes: Mapping[str, int], text: str, origin: Origin) -> Variation:
-    space, call = origin.space, origin.space.call
+    """Raise Invalid where the words stand for no call of the origin's."""
+    space = origin.space
 
     def renamed(words: str) -> str:
-        return re.sub(r"input (\d+)", lambda found: call.name_of(int(found[1])), words)
+        return re.sub(r"input (\d+)", lambda found: space.call.name_of(int(found[1])), words)
 
-    changed: dict[str, int] = {}
+    changes = _named({renamed(name): n for name, n in sizes.items()}, space)
+    return Variation(changes, (_edit(renamed(text), space),) if text else ())
+
+
+def _named(sizes: Mapping[str, int], space: Space) -> dict[str, int]:
+    changes: dict[str, int] = {}
     for name, n in sizes.items():
-        if axis := re.fullmatch(r"dimension (\d+) of (.*)", renamed(name)):
-            size = space.roles[axis[2]].axes[int(axis[1])]
-            changed |= {each: size.solved(each, n, space.sizes) for each in size.names[-1:]}
-        else:
-            changed[name] = n
-    # The longest wording is tried first, since "{targets} {parameter}" fits nearly any.
-    for name, recipe in sorted(RECIPES.items(), key=lambda each: -len(each[1].text)) if text else ():
-        pattern = re.escape(recipe.text).replace(r"\{targets\}", "(?P<targets>.+)")
-        if found := re.fullmatch(
-            pattern.replace(r"\{parameter\}", r"(?P<parameter>-?\d+|True|False)"), renamed(text)
-        ):
+        if not (axis := re.fullmatch(r"dimension (\d+) of (.*)", name)):
+            changes[name] = n
+            continue
+        axes = space.roles[axis[2]].axes if axis[2] in space.roles else ()
+        if int(axis[1]) >= len(axes):
+            raise Invalid(f"the case has no {name}")
+        size = axes[int(axis[1])]
+        changes |= {each: size.solved(each, n, {**space.sizes, **changes}) for each in size.names[-1:]}
+    return changes
+
+
+def _edit(text: str, space: Space) -> Edit:
+    for name, pattern in _WORDINGS.items():
+        if found := re.fullmatch(pattern, text):
             parts = found.groupdict()
-            every = [*call.tensors(), INCOMING] if recipe.kind == "layouts" else free_floats(space)
-            unnamed = (
-                call.state
-                if name == "random parameters"
-                else [k for k, x in space.roles.items() if hasattr(x, "log")]
-            )
-            targets = (
-                every
-                if parts.get("targets") == "every tensor"
-                else parts["targets"].split(" and ")
-                if "targets" in parts
-                else unnamed
-            )
-            parameter = {"True": True, "False": False}.get(word := parts.get("parameter", ""), word)
-            return Variation(
-                changed,
-                (
-                    Edit(
-                        name,
-                        tuple(targets),
-                        int(parameter) if word[-1:].isdecimal() else parameter if word else None,
-                    ),
-                ),
-            )
-    return Variation(changed)
+            targets = _targets(name, parts.get("targets"), space)
+            if not targets or (name in ("id", "repeats") and targets[0] not in space.having(Ids)):
+                break
+            if "flag" in parts:
+                return Edit(name, targets, parts["flag"] == "True")
+            return Edit(name, targets, int(parts["id"]) if "id" in parts else None)
+    raise Invalid(f"the case has no variation {text!r}")
+
+
+def _targets(edit: str, words: str | None, space: Space) -> tuple[str, ...]:
+    if words is None:
+        return tuple(space.having(Distribution) if edit == "sharper" else space.call.state)
+    if RECIPES[edit].kind != LAYOUTS:
+        return tuple(free_floats(space) if words == "every tensor" else words.split(" and "))
+    names = laid_out(space) if words == "every tensor" else words.split(" and ")
+    return tuple(each for each in names if may_have_layout(edit, each, space, written=()))

@@ -1,17 +1,15 @@
 """Choosing which variation to try next, until the budget or the time is spent."""
 
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import combinations, count, cycle
 
-from workbench.calls.roles import Lengths, Offsets
 from workbench.checking.judging.contracts import FiniteInputs, declares
 from workbench.checking.running.failure import is_working
 from workbench.checking.running.outcome import Outcome
-from workbench.checking.variations import plan, shrinker
+from workbench.checking.variations import plan
 from workbench.checking.variations.coverage import Coverage
 from workbench.checking.variations.edits import (
     INTEGERS,
@@ -23,24 +21,20 @@ from workbench.checking.variations.edits import (
     VALUES,
     Edit,
 )
+from workbench.checking.variations.isolating import Fault, isolated
 from workbench.checking.variations.limits import BUDGET, Limits
+from workbench.checking.variations.steering import Steering
 from workbench.checking.variations.trials import Ending, Trial, Trials
 from workbench.checking.variations.variation import Variation
 from workbench.progress import progress
 from workbench.provenance.source import literals_in
 
+__all__ = ["Fault", "Findings", "Search"]
+
 # A launch past these limits would take the interpreter, or the compiler, longer than all the rest.
 _MOST_PROGRAMS, _MOST_STEPS, _LARGEST_BLOCK = 140, 3000, 1 << 14
 _ALIGNMENTS = (2, 4, 8, 16, 32, 64)
 _MOST_REFUSALS = 2
-
-
-@dataclass(frozen=True)
-class Fault:
-    """`needed` has only the changes that the failure needs. `smallest` is the least call that shows it."""
-
-    needed: Trial
-    smallest: Trial
 
 
 @dataclass
@@ -67,17 +61,13 @@ class Search:
         skipped = set(limits.skip)
         if trials.start:  # The sweep has covered the values.
             skipped.add(VALUES)
-        if (
-            example.random
-        ):  # A predicate on random results may be a statistic, which needs the example's values.
+        # A predicate on random results may be a statistic, which needs the example's values.
+        if example.random:
             skipped |= {SIZES, LENGTHS, VALUES, INTEGERS, NUMBERS}
         if declares(example.operator, FiniteInputs):
             skipped |= {"nan", "-inf", "-inf rows"}
-        self._limits, self._formula, self._any_shape = (
-            replace(limits, skip=tuple(skipped)),
-            formula,
-            any_shape,
-        )
+        self._limits = replace(limits, skip=tuple(skipped))
+        self._formula, self._any_shape = formula, any_shape
         self._deadline = time.monotonic() + limits.seconds
         self._trials, self._origin, self._turns = trials, origin, count()
         self._sizes = {} if SIZES in skipped else origin.sizes
@@ -85,9 +75,7 @@ class Search:
         self._alignments: dict[str, int] = {}
         self._refusals: Counter[str] = Counter()
         self._settled: set[str] = set()
-        self._urgent: deque[Variation] = deque()
-        self._guided: set[tuple[str, int]] = set()
-        self._steps: defaultdict[str, dict[int, int]] = defaultdict(dict)
+        self._steering = Steering(self._sizes, varies_lengths=LENGTHS not in skipped)
         self._good: dict[str, deque[Variation]] = {}
         leaves = origin.space.call.leaves()
         unvaried = [name for name in origin.space.roles if leaves[name] is not None]
@@ -117,28 +105,12 @@ class Search:
     def shrink(self, failure: Trial) -> Fault:
         """Find the changes that a failure needs, and then the smallest call that shows the same fault."""
         deadline = max(self._deadline, time.monotonic() + self._limits.seconds / 4)
-        trials = replace(self._trials, conditions=replace(self._trials.conditions, deadline=deadline))
-        best = [failure]
-
-        def fails(variation: Variation) -> bool:
-            # A wrong kernel may have crashed the GPU, and then nothing more can run.
-            if time.monotonic() > deadline or not is_working(trials.device):
-                return False
-            if is_same := (trial := trials(variation)).symptom == failure.symptom:
-                best[0] = trial
-            return is_same
-
-        shrinker.shrunk(failure.variation, shrinker.fewer_changes, fails, shrinker.by_changes)
-        needed = best[0]
-        smaller = partial(shrinker.smaller, given=self._sizes, nearest=self._origin.space.nearest)
-        shrinker.shrunk(needed.variation, smaller, fails, partial(shrinker.by_size, given=self._sizes))
-        return Fault(needed, best[0])
+        return isolated(failure, self._trials, self._sizes, deadline)
 
     def _explain(self, trial: Trial) -> None:
         """Note a fault, and go on without the kinds of change that it needs."""
         fault = self.shrink(trial)
-        needed = fault.needed.variation
-        kinds = {each.kind for each in needed.edits} or {SIZES if needed.sizes else STATE}
+        needed, kinds = fault.needed.variation, fault.kinds
         if not kinds <= self._settled:
             self._found.faults.append(fault)
         self._settled |= kinds
@@ -161,34 +133,12 @@ class Search:
         elif trial.ending is Ending.PASSED and trial.space and trial.outcome:
             found.passed[trial.variation.kind] += 1
             coverage.add(trial.space, self._origin.space)
-            if (name := trial.variation.about) and not trial.variation.edits:
-                self._steps[name][trial.variation.sizes[name]] = trial.outcome.trace.steps
             good = self._good.setdefault(trial.variation.kind, deque())
             # A variation that reached new code is the first to be paired with others.
             is_new = coverage.reach(trial.outcome.trace)
             if bool(trial.variation.about) + len(trial.variation.edits) == 1:
                 (good.appendleft if is_new else good.append)(trial.variation)
-            self._follow_branches(trial)
-
-    def _follow_branches(self, trial: Trial) -> None:
-        """Where a branch that only went one way compares a size or a length, try the other side's value."""
-        assert trial.outcome and trial.space
-        ragged = tuple(trial.space.having(Offsets | Lengths))
-        for line in self._found.coverage.branches:
-            for first, second, *_ in (
-                each for each in trial.outcome.trace.compared.get(line, ()) if len(each) > 1
-            ):
-                for own, other in ((first, second), (second, first)):
-                    names = [name for name in self._sizes if trial.space.sizes.get(name) == own]
-                    for name in (names or list(ragged[:1])) if 1 < other <= 1 << 16 and own != other else ():
-                        if (name, line.number) not in self._guided:
-                            self._guided.add((name, line.number))
-                            if name in names:
-                                self._urgent += (Variation({name: n}, about=name) for n in (other + 1, other))
-                            elif LENGTHS not in self._limits.skip:
-                                self._urgent.append(
-                                    Variation(edits=(Edit("lengths", ragged, [other + 1, other, other - 1]),))
-                                )
+            self._steering.learn(trial.variation, trial.space, trial.outcome.trace, coverage.branches)
 
     def _all_trials(self) -> Iterator[Trial]:
         # The first run also shows the kernel's blocks, grids and configurations.
@@ -209,24 +159,23 @@ class Search:
         singles = _in_turn(list(queues.values()))
         while self._found.passed.total() < self._limits.budget // 2 and (single := next(singles, None)):
             yield from self._alone(single)
-        while self._urgent:
-            yield from self._alone(self._urgent.popleft())
-        for name in self._sizes if SIZES not in self._settled else ():
-            for variation in plan.far(name, self._origin, self._base, self._trials.device.type):
-                if self._expected_steps(name, variation.sizes[name]) > self._trials.conditions.most_steps:
-                    continue
-                trials = list(self._alone(variation))
-                yield from trials
-                if not trials or trials[-1].ending in (Ending.PASSED, Ending.FAULTY):
-                    break
+        while self._steering.urgent:
+            yield from self._alone(self._steering.urgent.popleft())
+        if SIZES not in self._settled:
+            for name in self._sizes:
+                yield from self._far(name)
         yield from self._pairs(queues)
 
-    def _expected_steps(self, name: str, n: int) -> float:
-        """Extrapolate the interpreter's work from the smallest and the largest value that a size has had."""
-        if len(known := self._steps[name]) < 2:
-            return 0
-        low, high = min(known), max(known)
-        return known[high] + (known[high] - known[low]) * (n - high) / (high - low)
+    def _far(self, name: str) -> Iterator[Trial]:
+        """Try the largest value of a size that the interpreter has time for, and that the kernel accepts."""
+        most_steps = self._trials.conditions.most_steps
+        for variation in plan.far(name, self._origin, self._base, self._trials.device.type):
+            if self._steering.expected_steps(name, variation.sizes[name]) > most_steps:
+                continue
+            trials = list(self._alone(variation))
+            yield from trials
+            if not trials or trials[-1].ending in (Ending.PASSED, Ending.FAULTY):
+                return
 
     def _learn(self, outcome: Outcome | None) -> plan.Hints:
         launches = outcome.launches if outcome else ()

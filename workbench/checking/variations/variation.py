@@ -101,17 +101,17 @@ class Origin:
             if objection := self.prober.objection(call, wraps):
                 raise Invalid(objection)
         # A layout applies to the incoming gradient too, so it comes after that is drawn.
+        space = replace(space, call=with_incoming(self._asked, call.changed(incoming=None), self.seed))
+        return _with_layouts(space, late, fits)
+
+    def _asked(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Only an error of the reference itself makes a call invalid. One of the checker must be seen."""
         try:
-            space = replace(space, call=with_incoming(self.reference, call.changed(incoming=None), self.seed))
+            return self.reference(*args, **kwargs)
         except torch.OutOfMemoryError:
             raise
         except Exception:
             raise Invalid("the reference raised an error") from None
-        for edit in late:
-            space = replace(space, call=edits.applied(edit, space))
-        if late and fits and space.violation(space.call):
-            raise edits.NotApplicable
-        return space
 
     def _resized(self, variation: Variation) -> tuple[Space, bool]:
         """The flag says whether the call fits the signature. One that a Case has built is valid anyway."""
@@ -130,3 +130,18 @@ class Origin:
         except BadInput:
             return replace(self.space, call=call, sizes={**self.space.sizes, **sizes}), False
         return replace(space, sizes={**sizes, **space.sizes}).at({}, lengths, self.most_elements), True
+
+
+def _with_layouts(space: Space, layouts: list[Edit], fits: bool) -> Space:
+    """A broadcast changes values too, so the call is completed and tested again if it `fits` a signature."""
+    before = space.call
+    for edit in layouts:
+        space = replace(space, call=edits.applied(edit, space))
+    if not layouts or not fits:
+        return space
+    if space.pads_a_needed_entry(space.call) and not space.pads_a_needed_entry(before):
+        raise edits.NotApplicable
+    try:
+        return replace(space, call=space.completed(space.call))
+    except Invalid:
+        raise edits.NotApplicable from None
