@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from workbench.calls.call import Call
-from workbench.calls.roles import Between, Count, Ids, Lengths, Offsets, Role, as_role
+from workbench.calls.roles import Between, Count, Ids, Lengths, Offsets, OneOf, Role, as_role
 from workbench.calls.shapes import Size
 from workbench.calls.signature import Signature
 from workbench.errors import BadInput
@@ -52,6 +52,11 @@ def roles_of(signature: Signature, call: Call) -> dict[str, Role]:
         ):  # An optional tensor that the example leaves out stays out.
             continue
         is_tensor = isinstance(value, torch.Tensor)
+        if isinstance(role, OneOf) and is_tensor:
+            raise BadInput(
+                f"{_MISFIT}: {name} is a tensor, and is declared as one of the values {role}. "
+                "A shape is text, such as 'rows width'"
+            )
         if isinstance(role, Between) and is_tensor and role.shape is None:
             role = replace(role, shape=" ".join(map(str, value.shape)))
         if role.shape is not None and not (is_tensor and value.dim() == len(role.axes)):

@@ -24,6 +24,11 @@ class Role:
 
     def __post_init__(self) -> None:
         self.axes, self.bounds  # noqa: B018  (A size that cannot be read is named at once.)
+        if isinstance(self, Offsets | Lengths | Ids):
+            shapes.shape(self.shape)
+        for name in ("least", "padding"):
+            if (n := getattr(self, name, None)) is not None and type(n) is not int:
+                raise BadInput(f"{name} is a whole number, not {n!r}")
 
     def __repr__(self) -> str:
         given = [(x, getattr(self, x.name)) for x in fields(self)]  # type: ignore[arg-type]
@@ -125,6 +130,11 @@ class Ids(Role):
     into: Bound
     distinct: bool | Literal["rows"] = False
     padding: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.distinct not in (True, False, "rows"):
+            raise BadInput(f"distinct is True, False or 'rows', not {self.distinct!r}")
 
     @property
     def bounds(self) -> tuple[shapes.Size, ...]:
@@ -231,7 +241,9 @@ class Formula(Role):
         return cls(eval(compile(ast.parse(text, mode="eval"), "<signature>", "eval"), {}), text)
 
     def __repr__(self) -> str:
-        return self.text or lambda_text(self.function)
+        text = self.text or lambda_text(self.function)
+        # A lambda that was typed at a prompt has no source, and the signature must still print as code.
+        return f"lambda {', '.join(self.parameters)}: ..." if text.startswith("#") else text
 
     @property
     def parameters(self) -> Sequence[str]:

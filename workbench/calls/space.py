@@ -56,7 +56,9 @@ class Space:
         if partial and call.tensors().keys() - call.state.keys() - roles.keys():
             space = replace(space, signature=Signature(layouts=signature.layouts))
             signature = space.signature
-        if unknown := [each for each in (*signature.sizes, *signature.largest) if each not in space.sizes]:
+        ends = [size for x in signature.sizes.values() if isinstance(x, Between) for size in x.bounds]
+        named = [*signature.sizes, *signature.largest, *(name for size in ends for name in size.names)]
+        if unknown := [each for each in named if each not in space.sizes]:
             raise BadInput(
                 f"the signature has no size {unknown[0]!r}; its sizes are {', '.join(space.sizes)}"
             )
@@ -222,7 +224,13 @@ class Space:
         return {**self.sizes, **call.arguments()}
 
     def _holds(self, precondition: Formula, call: Call) -> bool:
-        return bool(torch.as_tensor(self._evaluated(precondition, call)).all())
+        answer = self._evaluated(precondition, call)
+        try:
+            return bool(torch.as_tensor(answer).all())
+        except (RuntimeError, TypeError, ValueError):
+            raise BadInput(
+                f"in the signature, {precondition} gave {answer!r}, which is neither true nor false"
+            ) from None
 
     def _evaluated(self, formula: Formula, call: Call) -> Any:
         try:

@@ -134,6 +134,11 @@ def _as_padded(t: Target, ids: Tensor) -> Tensor:
     return torch.where(t.role.live(t.x), ids.to(t.x), t.x)
 
 
+def _repeats(t: Target) -> Tensor | None:
+    live = t.x[t.role.live(t.x)]
+    return _as_padded(t, live[t.drawn(1 + len(live) // 8)]) if len(live) else None
+
+
 def _shared(t: Target) -> Tensor:
     """Every row gets the ids of the first, or in one dimension every element gets one id."""
     ids = drawn_ids(t.x.shape, t.bound, t.role.distinct or t.bound >= t.x.numel(), 2)
@@ -223,11 +228,7 @@ RECIPES = {
         "{targets} shuffled",
         lambda t: _as_padded(t, drawn_ids(t.x.shape, t.bound, t.role.distinct or t.bound >= t.x.numel(), 3)),
     ),
-    "repeats": Recipe(
-        INTEGERS,
-        "repeats in {targets}",
-        lambda t: _as_padded(t, t.x[t.role.live(t.x)][t.drawn(1 + int(t.role.live(t.x).sum()) // 8)]),
-    ),
+    "repeats": Recipe(INTEGERS, "repeats in {targets}", _repeats),
     "shared": Recipe(INTEGERS, "the same ids throughout {targets}", _shared),
     "ends": Recipe(INTEGERS, "both ends of the range in {targets}", _at_both_ends),
     "id": Recipe(INTEGERS, "{parameter} in {targets}", _with_id),

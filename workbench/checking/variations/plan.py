@@ -8,18 +8,15 @@ from typing import TypeVar
 
 import torch
 
-from workbench.calls.fitting import sketched
 from workbench.calls.roles import Between, Data, Distribution, Ids, Lengths, Offsets, OneOf
 from workbench.calls.settling import settled
 from workbench.calls.signature import CONTIGUOUS, FIXED
-from workbench.calls.space import Invalid, Space
+from workbench.calls.space import Space
 from workbench.checking.variations.edits import INCOMING, Edit, free_floats
 from workbench.checking.variations.variation import Origin, Variation
 
 Item = TypeVar("Item")
 
-# These are odd, and lie just past limits: 16 bits, a large block, and what the interpreter has time for.
-_FAR = {"cuda": (70001, 16411, 4099, 1031), "cpu": (8209, 1031, 263, 67)}
 _MOST_CHOICES = 8
 
 
@@ -60,6 +57,12 @@ def ragged(origin: Origin) -> dict[str, list[int]]:
 def _products(space: Space) -> list[tuple[str, ...]]:
     """List the names in each axis that has several, such as `kv_heads*group`."""
     return [size.names for role in space.roles.values() for size in role.axes if len(size.names) > 1]
+
+
+def tied_to_lengths(origin: Origin) -> set[str]:
+    """Name the sizes that change with the lengths. It is not known which of a Case's own sizes do."""
+    tied = _of_sequences(origin.space)
+    return set(origin.sizes if origin.build and tied else tied)
 
 
 def _of_sequences(space: Space) -> dict[str, int]:
@@ -118,36 +121,6 @@ def _page_sizes(space: Space) -> set[str]:
         if span := space.span_of_entry(table):
             found |= {*space.roles[span[0]].bounds[0].names} - {*role.axes[-1].names}
     return found
-
-
-def far(name: str, origin: Origin, base: Mapping[str, int], device: str) -> Iterator[Variation]:
-    """Yield far larger values of one size, the largest first, of those at which the reference stays small."""
-    given = origin.sizes[name]
-    others = {
-        key: origin.space.nearest(key, min(n, 3)) if origin.depth(key) and n != origin.sizes[key] else n
-        for key, n in base.items()
-    }
-    for n in dict.fromkeys(
-        origin.space.nearest(name, n) for n in (4 * given + 5, *_FAR[device])[given < 1 << 14 :]
-    ):
-        variation = Variation({**others, name: n}, about=name)
-        if n > given and _largest(origin, variation) <= origin.most_elements:
-            yield variation
-
-
-def _largest(origin: Origin, variation: Variation) -> float:
-    """Count the elements of the largest tensor that the call or its reference would make."""
-
-    def run() -> None:
-        call = origin.build({**origin.named, **variation.sizes}) if origin.build else None
-        (call or origin.space.at(variation.sizes).call).copy("cpu").bind(origin.reference)()
-
-    try:
-        if not origin.build:
-            origin.space.at(variation.sizes, most_elements=origin.most_elements)
-    except Invalid:
-        return float("inf")
-    return sketched(run).largest
 
 
 def of_lengths(space: Space, hints: Hints) -> Iterator[tuple[Edit, ...]]:

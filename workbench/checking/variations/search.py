@@ -21,6 +21,7 @@ from workbench.checking.variations.edits import (
     VALUES,
     Edit,
 )
+from workbench.checking.variations.far_sizes import far
 from workbench.checking.variations.isolating import Fault, isolated
 from workbench.checking.variations.limits import BUDGET, Limits
 from workbench.checking.variations.steering import Steering
@@ -75,6 +76,7 @@ class Search:
         self._alignments: dict[str, int] = {}
         self._refusals: Counter[str] = Counter()
         self._settled: set[str] = set()
+        self._settled_sizes: set[str] = set()
         self._steering = Steering(self._sizes, varies_lengths=LENGTHS not in skipped)
         self._good: dict[str, deque[Variation]] = {}
         leaves = origin.space.call.leaves()
@@ -114,14 +116,16 @@ class Search:
         if not kinds <= self._settled:
             self._found.faults.append(fault)
         self._settled |= kinds
+        # Lengths and the sizes that hold them change together, and would only show the same fault again.
+        tied = plan.tied_to_lengths(self._origin)
         if SIZES in kinds:
             self._base = {name: n for name, n in self._base.items() if name not in needed.sizes}
             if self._trials(Variation(self._base)).ending is not Ending.PASSED:
                 self._base = {}
-            # Lengths change the sizes too, and would only show the same fault.
-            self._settled.add(LENGTHS)
+            if tied & needed.sizes.keys():
+                self._settled.add(LENGTHS)
         elif LENGTHS in kinds:
-            self._settled.add(SIZES)
+            self._settled_sizes = tied
 
     def _record(self, trial: Trial) -> None:
         found, coverage = self._found, self._found.coverage
@@ -169,7 +173,7 @@ class Search:
     def _far(self, name: str) -> Iterator[Trial]:
         """Try the largest value of a size that the interpreter has time for, and that the kernel accepts."""
         most_steps = self._trials.conditions.most_steps
-        for variation in plan.far(name, self._origin, self._base, self._trials.device.type):
+        for variation in far(name, self._origin, self._base, self._trials.device.type):
             if self._steering.expected_steps(name, variation.sizes[name]) > most_steps:
                 continue
             trials = list(self._alone(variation))
@@ -247,7 +251,7 @@ class Search:
                 for kind in kinds
                 if kind not in self._settled
             ]
-            parts = [each for each, _ in chosen if each]
+            parts = [each for each, _ in chosen if each and each.about not in self._settled_sizes]
             fresh = [each for each, is_fresh in chosen if each and is_fresh]
             pair = sum(parts[1:], parts[0]) if len(parts) == 2 else None
             if not fresh and (pair is None or pair in tried):
@@ -276,7 +280,8 @@ class Search:
     def _alone(self, variation: Variation) -> Iterator[Trial]:
         """Try it on the base. After a refusal of a size, try the nearest that is aligned in some way."""
         name = variation.about
-        if variation.kind in self._settled or self._refusals[name] >= _MOST_REFUSALS:
+        is_settled = variation.kind in self._settled or name in self._settled_sizes
+        if is_settled or self._refusals[name] >= _MOST_REFUSALS:
             return
         yield (trial := self._try(variation := self._on_base(variation)))
         if not name or not _was_turned_down(trial):
