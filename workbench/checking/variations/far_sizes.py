@@ -10,8 +10,8 @@ from workbench.checking.variations.variation import Origin, Variation
 _FAR = {"cuda": (70001, 16411, 4099, 1031), "cpu": (8209, 1031, 263, 67)}
 # The judge runs the reference several times and cannot interrupt it. This many operators take it seconds.
 _MOST_OPERATORS = 8000
-# Counting the operators at two small values shows whether the reference loops over a size.
-_FEW, _MORE = 8, 24
+# Counting the operators at two values this far past the example's shows whether the reference has a loop.
+_STEPS = (1, 33)
 
 
 def far(name: str, origin: Origin, base: Mapping[str, int], device: str) -> Iterator[Variation]:
@@ -35,9 +35,10 @@ def far(name: str, origin: Origin, base: Mapping[str, int], device: str) -> Iter
 
 def _most_affordable(name: str, origin: Origin, others: Mapping[str, int]) -> float:
     """Extrapolate to the value at which a loop in the reference would run too many operators."""
-    low, high = (origin.space.nearest(name, n) for n in (_FEW, _MORE))
+    low, high = (origin.space.nearest(name, origin.sizes[name] + step) for step in _STEPS)
     first, second = (_sketch(origin, {**others, name: n}) for n in (low, high))
-    if not first or not second or first.error or (growth := len(second.shapes) - len(first.shapes)) <= 0:
+    growth = len(second.shapes) - len(first.shapes) if first and second and not first.error else 0
+    if growth <= high - low:
         return float("inf")
     return low + _MOST_OPERATORS * (high - low) / growth
 
