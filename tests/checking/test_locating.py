@@ -63,13 +63,13 @@ def _doubled(x, y, width, FAULT: tl.constexpr):
 
 def doubled(x, fault):
     _doubled[(len(x), triton.cdiv(x.shape[1], 64))](x, y := torch.empty_like(x), x.shape[1], fault)
-    return y.flip(0).flip(0) if fault is None else y
+    return y
 
 
 def checked(fault):
     return wb.check(
         partial(doubled, fault=fault),
-        lambda x: x + x.cumsum(0) * 0 + x,
+        lambda x: x * 2,
         example=(torch.randn(32, 150),),
         budget=0,
     )

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from workbench.backend import modules, trace
-from workbench.backend.device import TARGET, chip_named, seeded, targeting
+from workbench.backend.device import TARGET, chip_named, chip_of, seeded, targeting
 from workbench.calls import binding
 from workbench.calls.call import Call, Function
 from workbench.calls.case import Case
@@ -33,7 +33,7 @@ from workbench.checking.reference.expected import Expected
 from workbench.checking.running import failure
 from workbench.checking.running.on_the_chip import UNFIT, as_on_the_chip
 from workbench.checking.running.outcome import Outcome, evaluate, shared_memory, with_incoming, with_out
-from workbench.checking.running.run import Conditions, run
+from workbench.checking.running.run import conditions_for, run
 from workbench.checking.small_cases import small_case
 from workbench.checking.variations import elementwise
 from workbench.checking.variations.edits import LAYOUTS, SIZES
@@ -140,7 +140,8 @@ class Checker:
             call = with_out(expected.call.copy(), like) if out else expected.call.copy()
             if self.device.type != "cpu":
                 return run(candidate.function, call, self.device, like)
-            outcome = run(candidate.function, call, self.device, like, Conditions(configuration))
+            conditions = replace(conditions_for(candidate.function), configuration=configuration)
+            outcome = run(candidate.function, call, self.device, like, conditions)
             outcome = as_on_the_chip(outcome, candidate.function)
             choices = max((len(each.configurations) for each in outcome.launches), default=0)
             if not outcome.fault or outcome.fault.kind != UNFIT or configuration + 1 >= choices:
@@ -185,7 +186,10 @@ class Checker:
 
     def trials(self, candidate: Candidate, case: Case, expected: Expected, origin: Origin) -> Trials:
         start = sweep.tolerances if (sweep := self.sweep(candidate, case)) else ()
-        return Trials(candidate.function, expected, origin, self.device, candidate.ulps, start, case.out)
+        conditions = conditions_for(candidate.function, few_processors=True)
+        return Trials(
+            candidate.function, expected, origin, self.device, candidate.ulps, start, case.out, conditions
+        )
 
     def setup_hash(self, candidate: Candidate, build: Function | None) -> str:
         return source_of(
@@ -237,7 +241,11 @@ class Checker:
         )
         if not (is_varied or is_larger_in_use) or not failure.is_working(self.device):
             if not verdict and failure.is_working(self.device):
-                verdict = located(verdict, Replayer(candidate.function, out=case.out), [expected])
+                verdict = located(
+                    verdict,
+                    Replayer(candidate.function, 0, case.out, chip_of(self.device).processors),
+                    [expected],
+                )
             if verdict.status in (WRONG, FAILED):
                 subject = Reproducer(candidate.function, expected, verdict.mismatches, verdict.failure)
                 verdict = replace(verdict, subject=subject)

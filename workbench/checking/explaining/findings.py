@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
+from workbench.backend.device import chip_of
 from workbench.backend.interpreter.trace import Line
 from workbench.calls.roles import Data, Lengths, Offsets, lengths_of
 from workbench.calls.space import Invalid
@@ -66,6 +68,8 @@ def of_fault(fault: Fault, trials: Trials, configurations: int = 1, mends: bool 
     is_example = needed.outcome is None
     if is_working(trials.device):
         replayer = Replayer(trials.function, variation.configuration, trials.out)
+        if is_example or trials.device.type == "cuda":
+            replayer = replace(replayer, processors=chip_of(trials.device).processors)
         passing = [] if is_example else [_nearest_passing(variation, trials)]
         failing = [needed.expected, smallest.expected]
         verdict = located(verdict, replayer, failing, passing, needed.space or origin.space, mends)
@@ -152,6 +156,8 @@ def _other_lengths(trial: Trial, origin: Origin) -> str:
         old, new = (lengths_of(role, x.call.leaves()[name]).tolist() for x in (origin.space, trial.space))
         if old != new and len(new) <= _MOST_LINES:
             return f", which gives {name} the lengths {new}"
+        if 0 in new and 0 not in old:
+            return f", which gives {name} empty sequences"
     return ""
 
 
@@ -160,7 +166,7 @@ def _way_out(needed: Variation, origin: Origin) -> str:
     if not needed.edits:
         if needed.sizes:
             name = next(iter(needed.sizes))
-            return f"If the kernel accepts only {name}={origin.sizes[name]}, pin={name!r} states that"
+            return f"If the kernel accepts only {name}={origin.sizes[name]}, pin={name!r} or the signature's sizes= state that"
         return (
             "If only its first configuration is ever used, skip='state' says so"
             if needed.configuration
@@ -180,7 +186,8 @@ def _way_out(needed: Variation, origin: Origin) -> str:
 
 
 def _lines(lines: Sequence[Line]) -> str:
-    numbers = [str(each.number) for each in lines]
+    several = len({each.file for each in lines}) > 1
+    numbers = [f"{each.number} of {Path(each.file).name}" if several else str(each.number) for each in lines]
     if len(numbers) > _MOST_LINES:
         numbers[_MOST_LINES:] = [f"{len(numbers) - _MOST_LINES} more"]
     return f"{'lines' if len(lines) > 1 else 'line'} {_listed(numbers)}"

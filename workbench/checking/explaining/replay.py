@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from workbench.backend.device import chip_of
-from workbench.backend.emulation import pretending
+from workbench.backend.interpreter import PROCESSORS
 from workbench.backend.interpreter.recording import Access, Recording, recording
 from workbench.backend.interpreter.trace import TooSlow
 from workbench.calls.call import Function
@@ -53,11 +52,12 @@ class Replay(NamedTuple):
 
 @dataclass(frozen=True)
 class Replayer:
-    """With `out`, the function is given `out=`."""
+    """With `out`, the function is given `out=`. It is told of a GPU with so many `processors`."""
 
     function: Function
     configuration: int = 0
     out: bool = False
+    processors: int = PROCESSORS
 
     def __call__(self, expected: Expected, records: bool = True) -> Replay | None:
         """Return None if the call is too large for the interpreter."""
@@ -66,11 +66,15 @@ class Replayer:
             return None
         call = with_out(call, expected.reference.results) if self.out else call
         device = next((x.device for x in call.tensors().values() if x.is_cuda), None)
-        conditions = Conditions(self.configuration, most_programs=_MOST_PROGRAMS, most_steps=_MOST_STEPS)
+        conditions = Conditions(
+            self.configuration,
+            most_programs=_MOST_PROGRAMS,
+            most_steps=_MOST_STEPS,
+            processors=self.processors,
+        )
         with warnings.catch_warnings(action="ignore"):
             try:
                 with (
-                    pretending(chip_of(device)) if device else nullcontext(),
                     recording() if records else nullcontext(Recording()) as record,
                 ):
                     outcome = run_fenced(self.function, call.copy(_CPU), _CPU, conditions=conditions)

@@ -33,7 +33,7 @@ def excess(got: torch.Tensor, bound: Bound, before: torch.Tensor | None) -> Exce
         return Excess("mass", mass, bound.mass)
     if bound.usual is not None:
         values, right, usual = map(sample, (got, bound.centre, bound.usual))
-        multiples = ((values.double() - right) / usual)[right.isfinite() & (usual > 0)]
+        multiples = ((values.double() - right) / usual)[right.isfinite() & values.isfinite() & (usual > 0)]
         if len(multiples) >= _LEAST_SAMPLE:
             rms = float(multiples.nan_to_num(0).abs().clamp(max=_MOST_OF_ONE).square().mean().sqrt())
             if rms > (limit := _MOST_RMS + 3 / math.sqrt(len(multiples))):

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from workbench.checking.judging import exact, ulp
-from workbench.checking.judging.aggregate import bias_of, mass_of, typical
+from workbench.checking.judging.aggregate import bias_of, mass_of, sample, typical
 from workbench.checking.judging.tolerance import Bound, Source, Tolerance
 from workbench.checking.reference import sensitivity
 from workbench.checking.reference.expected import Expected, Output
@@ -166,7 +166,11 @@ def _tolerance(
 
     common_own, common_move = common(own), 0 * unit if moves is None else common(moves)
     moves = common_move if moves is None else moves
-    limit = _OWN_ERRORS * own + _USUAL_ERRORS * common_own.hypot(moves.maximum(common_move)) + floor + least
+    least_move = common_move
+    if output.role == "gradient" and not relative and moves.numel() > 1:
+        # A backward pass may form other sums than autograd does, which move other elements as far as these.
+        least_move = common_move.maximum(sample(moves).quantile(0.9) / 2)
+    limit = _OWN_ERRORS * own + _USUAL_ERRORS * common_own.hypot(moves.maximum(least_move)) + floor + least
     ulps = 1 if output.before is not None and dtype.itemsize == 2 else _ULPS
     if source is not Source.MEASURED:
         return Tolerance(ulps, source, Bound(centre, limit, relative, scale))

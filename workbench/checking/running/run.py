@@ -9,11 +9,14 @@ from typing import Any
 import torch
 
 from workbench.backend.ahead_of_time import EngineCall
-from workbench.backend.interpreter import running_on
+from workbench.backend.device import chip_of
+from workbench.backend.emulation import pretending
+from workbench.backend.interpreter import PROCESSORS, running_on
 from workbench.backend.interpreter.memory_check import CloseRaces, checking_memory
 from workbench.backend.interpreter.trace import TooSlow, Trace, tracing
 from workbench.backend.launches import ENGINE_WATCHERS, Launch, observing, untuned, watching_engine
 from workbench.backend.launching_rules import require_grid
+from workbench.backend.torch_compat import is_compiled
 from workbench.calls.call import Call, Function
 from workbench.checking.judging import exact
 from workbench.checking.running import failure
@@ -21,6 +24,7 @@ from workbench.checking.running.failure import Failure
 from workbench.checking.running.fences import POISONS, Fenced, poisoned_like
 from workbench.checking.running.outcome import Outcome, evaluate, shared_memory
 from workbench.provenance.refresh import refreshing
+from workbench.provenance.source import source_of
 from workbench.records.format import WRONG
 
 
@@ -31,6 +35,7 @@ class Conditions:
     configuration: that of each autotuner. With None, a GPU tunes as usual.
     largest_block: a larger constexpr would take the compiler too long.
     most_programs, most_steps, deadline: these limit the interpreter's launches, its accesses and its time.
+    processors: with no GPU, the function is told that it runs on one, which has so many.
     """
 
     configuration: int | None = None
@@ -38,9 +43,17 @@ class Conditions:
     most_programs: float = inf
     most_steps: float = inf
     deadline: float = inf
+    processors: int | None = None
 
 
 _PLAINLY = Conditions()
+
+
+def conditions_for(function: Function, few_processors: bool = False) -> Conditions:
+    """A launcher of kernels is written for a GPU. With few processors, a persistent kernel has to loop."""
+    if not source_of(function).kernels or is_compiled(function):
+        return _PLAINLY
+    return Conditions(processors=PROCESSORS if few_processors else chip_of(torch.device("cpu")).processors)
 
 
 def run(
@@ -91,6 +104,8 @@ def _once(
                 checking_memory(races),
             ):
                 stack.enter_context(each)
+            if device.type == "cpu" and conditions.processors:
+                stack.enter_context(pretending(chip_of(device), conditions.processors))
             if device.type == "cpu" and not ENGINE_WATCHERS:
                 stack.enter_context(watching_engine(note_engine))
             if conditions.configuration is not None:
@@ -120,9 +135,9 @@ def run_fenced(
 
 def run_twice(candidate: Function, call: Call, device: torch.device) -> Outcome:
     """With two poisons, an element that is left unwritten differs between the runs."""
-    outcomes = []
+    outcomes, conditions = [], conditions_for(candidate, few_processors=True)
     for poison in POISONS:
-        outcomes.append(outcome := run_fenced(candidate, call, device, poison))
+        outcomes.append(outcome := run_fenced(candidate, call, device, poison, conditions))
         if outcome.fault:
             return outcome
     if reason := shared_memory(*outcomes):

@@ -32,12 +32,13 @@ class Edit(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    """One argument that an edit changes."""
+    """One argument that an edit changes. Its `position` among them gives each a stride of its own."""
 
     name: str
     x: Tensor
     parameter: Any
     space: Space
+    position: int = 0
 
     @property
     def role(self) -> Any:
@@ -75,14 +76,16 @@ def _swapped(x: Tensor, first: int, second: int) -> Tensor | None:
     return x.transpose(first, second).contiguous().transpose(first, second)
 
 
-def _spaced(x: Tensor, dim: int) -> Tensor:
-    """Take every second slice of a buffer that is twice as long."""
-    shape = [2 * n if each == dim % x.dim() else n for each, n in enumerate(x.shape)]
-    return _around(x, shape)[(slice(None),) * (dim % x.dim()) + (slice(None, None, 2),)].copy_(x)
+def _spaced(x: Tensor, dim: int, step: int) -> Tensor:
+    """Take slices, this far apart, of a longer buffer."""
+    shape = [step * n if each == dim % x.dim() else n for each, n in enumerate(x.shape)]
+    return _around(x, shape)[(slice(None),) * (dim % x.dim()) + (slice(None, None, step),)].copy_(x)
 
 
-def _padded(x: Tensor) -> Tensor | None:
-    return _around(x, (*x.shape[:-1], x.shape[-1] + 7))[..., : x.shape[-1]].copy_(x) if x.dim() > 1 else None
+def _padded(x: Tensor, gap: int) -> Tensor | None:
+    return (
+        _around(x, (*x.shape[:-1], x.shape[-1] + gap))[..., : x.shape[-1]].copy_(x) if x.dim() > 1 else None
+    )
 
 
 def _filled(x: Tensor, dim: int, count: int, value: float) -> Tensor:
@@ -102,6 +105,12 @@ def _with_nan(t: Target) -> Tensor:
 def _sharper(t: Target) -> Tensor:
     logs = (50 * (t.x.float() if t.role.log else t.x.float().log())).log_softmax(-1)
     return logs if t.role.log else logs.exp()
+
+
+def _far_below_zero(t: Target) -> Tensor:
+    """These lie below the usual paddings, and for a wider dtype beyond the range of float16 too."""
+    sizes = 2e4 + 4e3 * (t.x.float().abs() / t.spread).clamp(max=8)
+    return -sizes if t.x.dtype == torch.float16 else -4 * sizes
 
 
 def _hard(t: Target) -> Tensor:
@@ -176,10 +185,12 @@ RECIPES = {
     ),
     "transposed": Recipe(LAYOUTS, "{targets} transposed", lambda t: _swapped(t.x, -2, -1)),
     "interleaved": Recipe(
-        LAYOUTS, "{targets} interleaved", lambda t: _spaced(t.x, 0) if t.x.dim() > 2 else None
+        LAYOUTS,
+        "{targets} interleaved",
+        lambda t: _spaced(t.x, 0, 2 + t.position % 2) if t.x.dim() > 2 else None,
     ),
-    "stepped": Recipe(LAYOUTS, "{targets} stepped", lambda t: _spaced(t.x, -1)),
-    "padded": Recipe(LAYOUTS, "{targets} padded", lambda t: _padded(t.x)),
+    "stepped": Recipe(LAYOUTS, "{targets} stepped", lambda t: _spaced(t.x, -1, 2 + t.position % 3)),
+    "padded": Recipe(LAYOUTS, "{targets} padded", lambda t: _padded(t.x, 7 + 2 * t.position)),
     "permuted": Recipe(LAYOUTS, "{targets} permuted", lambda t: _swapped(t.x, -3, -2)),
     "broadcast": Recipe(LAYOUTS, "{targets} broadcast", lambda t: t.x[:1].clone().expand(t.x.shape)),
     "offset": Recipe(
@@ -196,9 +207,7 @@ RECIPES = {
         VALUES, "{targets} times 1e-8", lambda t: None if t.x.dtype == torch.float16 else t.x * 1e-8
     ),
     "negative": Recipe(VALUES, "{targets} all negative", lambda t: -t.x.abs() - t.spread / 4),
-    "far below zero": Recipe(
-        VALUES, "{targets} far below zero", lambda t: -2e4 - 4e3 * (t.x.float().abs() / t.spread).clamp(max=8)
-    ),
+    "far below zero": Recipe(VALUES, "{targets} far below zero", _far_below_zero),
     "both signs": Recipe(
         VALUES,
         "{targets} of both signs",
@@ -283,7 +292,9 @@ def _changed(edit: Edit, space: Space, call: Call, least: int) -> dict[Tensor, T
     chosen += [(INCOMING, x) for x in call.incoming or () if x is not None and INCOMING in edit.targets]
     change = RECIPES[edit.name].change
     found = {
-        x: change(Target(name, x.detach(), edit.parameter, space)) for name, x in chosen if x.numel() >= least
+        x: change(Target(name, x.detach(), edit.parameter, space, position))
+        for position, (name, x) in enumerate(chosen)
+        if x.numel() >= least
     }
     if not (found := {x: new for x, new in found.items() if new is not None}):
         raise NotApplicable

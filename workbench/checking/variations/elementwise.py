@@ -24,7 +24,7 @@ from workbench.checking.production.limits import reach_of
 from workbench.checking.reference.asking import expect
 from workbench.checking.reference.expected import Expected
 from workbench.checking.running.on_the_chip import as_on_the_chip
-from workbench.checking.running.run import run_twice
+from workbench.checking.running.run import conditions_for, run_twice
 from workbench.checking.variations import exhaustive as all_inputs
 from workbench.checking.variations.edits import SIZES, STATE
 from workbench.checking.variations.limits import Limits
@@ -130,7 +130,8 @@ def _in_other_shapes(
     call = operator.naming(sweep.at(picks).call)
     origin = Origin(Space.of(Signature(dict.fromkeys(call.tensors(), "length")), call), operator.reference)
     example = expect(operator, call, ulps, sweep.tolerances)
-    trials = Trials(function, example, origin, device, ulps, sweep.tolerances)
+    conditions = conditions_for(function, few_processors=True)
+    trials = Trials(function, example, origin, device, ulps, sweep.tolerances, conditions=conditions)
     found = Search(trials, Limits(skip=(*limits.skip, STATE), seconds=limits.seconds), any_shape=True).run()
     if found.faults:
         figures = {name: getattr(passed, name) for name in ("candidate", "reference", "errors", "values")}

@@ -154,7 +154,7 @@ def of_lengths(space: Space, hints: Hints) -> Iterator[tuple[Edit, ...]]:
 def of_layouts(space: Space, written: Collection[str]) -> Iterator[tuple[Edit, ...]]:
     """A tensor that is `written` cannot be broadcast."""
     for targets in _together_and_apart(laid_out(space)):
-        for name in ("transposed", "interleaved", "stepped", "padded", "permuted", "broadcast", "offset"):
+        for name in ("transposed", "padded", "interleaved", "stepped", "permuted", "broadcast", "offset"):
             # Each declared layout rules out its own tensor, and not the edit of all the others.
             own = tuple(each for each in targets if may_have_layout(name, each, space, written))
             if own:
