@@ -172,7 +172,8 @@ class Search:
 
     def _far(self, name: str) -> Iterator[Trial]:
         """Try the largest value of a size that the interpreter has time for, and that the kernel accepts."""
-        most_steps = self._trials.conditions.most_steps
+        # All the sizes together get the work of two long runs, which leaves time for the pairs.
+        most_steps = self._trials.conditions.most_steps * min(1, 2 / len(self._sizes))
         for variation in far(name, self._origin, self._base, self._trials.device.type):
             if self._steering.expected_steps(name, variation.sizes[name]) > most_steps:
                 continue
