@@ -6,7 +6,7 @@ from itertools import product
 
 import torch
 
-from benchmarks.faults.judging import Child, by_assert_close, by_check, twin_by_check
+from benchmarks.faults.judging import Child, Located, by_assert_close, by_check, print_suspects, twin_by_check
 from benchmarks.faults.table import FAULTS, GROUPS
 from benchmarks.faults.twins import DTYPES, twins
 
@@ -14,11 +14,18 @@ from benchmarks.faults.twins import DTYPES, twins
 def run_faults(names, device, verbose, with_signature):
     # The plain judge has a process of its own, since a stray store there may spoil memory silently.
     plain_child, child, groups = Child(), Child(), defaultdict(Counter)
+    located, twin_results = [], {}
     print(f"{'fault':26}{'group':17}{'assert_close':14}{'check':9}{'twin':9}seconds for each")
     for name in names:
         plain, _, _ = plain_child.run(by_assert_close, name, device)
         status, detail, seconds = child.run(by_check, name, device, True, with_signature)
-        twin, twin_detail, twin_seconds = child.run(by_check, name, device, False, with_signature)
+        if isinstance(status, Located):
+            located.append(status)
+            status = status.status
+        # Several faults share one twin.
+        if (key := id(FAULTS[name].kernel)) not in twin_results:
+            twin_results[key] = child.run(by_check, name, device, False, with_signature)
+        twin, twin_detail, twin_seconds = twin_results[key]
         group = FAULTS[name].group
         print(f"{name:26}{group:17}{plain:14}{status:9}{twin:9}{seconds:5.1f}{twin_seconds:6.1f}", flush=True)
         if verbose or status == "crashed":
@@ -36,6 +43,7 @@ def run_faults(names, device, verbose, with_signature):
             f"{group}: of {n['faults']} faults, check catches {n['ours']} and assert_close {n['plain']}; "
             f"{n['twins']} twins pass"
         )
+    print_suspects(located)
 
 
 def run_twins(names, device, seeds):

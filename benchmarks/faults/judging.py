@@ -1,9 +1,12 @@
 """The two judges, and the child processes in which a faulty kernel can crash without ending the run."""
 
+import ast
+import inspect
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
+from typing import NamedTuple
 
 import torch
 
@@ -11,6 +14,23 @@ import workbench as wb
 from benchmarks.faults.table import FAULTS
 from benchmarks.faults.twins import in_dtype, twins
 from workbench.checking.small_cases import reduced
+from workbench.provenance.source import source_of
+
+
+class Located(NamedTuple):
+    """`rank` is that of the faulty line among the suspects, in a kernel of `length` lines."""
+
+    status: str
+    rank: int | None
+    length: int
+
+
+def print_suspects(found):
+    """Give the rates for all kernels, and for the long ones apart."""
+    for title, least in (("in all kernels", 0), ("in kernels of over 30 lines", 30)):
+        if ranks := [each.rank for each in found if each.length > least]:
+            first, three = (sum(rank in range(1, most + 1) for rank in ranks) for most in (1, 3))
+            print(f"of {len(ranks)} faulty lines {title}, {first} come first, and {three} among three")
 
 
 class Child:
@@ -75,7 +95,29 @@ def by_check(name, device, planted, with_signature=True):
     function = fault.candidate if planted else fault.kernel.twin
     signature = fault.kernel.signature if with_signature else None
     verdict = fault.kernel.check(function, device, signature=signature)
-    return verdict.status, verdict.detail
+    lines = _switched_lines(fault) if planted and verdict.status == "wrong" else {}
+    if not lines:
+        return verdict.status, verdict.detail
+    places = [(each.file, each.line) for each in verdict.suspects]
+    rank = next((rank for rank, place in enumerate(places, 1) if place in lines), None)
+    return Located(verdict.status, rank, max(lines.values())), verdict.detail
+
+
+def _switched_lines(fault):
+    """Map each line of a kernel that the fault's switch changes to that kernel's length."""
+    found = {}
+    for kernel in source_of(fault.candidate).kernels:
+        while hasattr(kernel, "fn"):
+            kernel = kernel.fn
+        text, first = inspect.getsourcelines(kernel)
+        [function] = ast.parse("".join(text)).body
+        for statement in (x for x in ast.walk(function) if isinstance(x, ast.stmt) and x is not function):
+            header = getattr(statement, "test", getattr(statement, "iter", statement))
+            if any(getattr(x, "value", None) == fault.switch for x in ast.walk(header)):
+                last = header.end_lineno if isinstance(statement, ast.For) else statement.end_lineno
+                for line in range(statement.lineno, last + 1):
+                    found[kernel.__code__.co_filename, first + line - 1] = len(text)
+    return found
 
 
 def twin_by_check(name, device, dtype, seed):

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import torch
 
-from benchmarks.faults.judging import Child
+from benchmarks.faults.judging import Child, Located, print_suspects
 from benchmarks.mutants.equivalent import EQUIVALENT
 from benchmarks.mutants.judging import check_mutant, check_original
 from benchmarks.mutants.kernels import KERNELS
@@ -14,7 +14,6 @@ from benchmarks.mutants.mutating import mutants_of
 
 # A crash of the child is not among these, since the check is meant to survive a faulty kernel.
 FOUND = ("wrong", "failed", "limited")
-LONG = 30
 
 
 def print_change(mutant):
@@ -46,12 +45,6 @@ def run(mutants, device, options, verbose):
             if verbose or status not in (*FOUND, "passed"):
                 print(f"    {detail}", flush=True)
     return statuses, ranks
-
-
-def print_suspects(title, ranks):
-    if ranks:
-        first, three = (sum(rank in range(1, most + 1) for rank in ranks) / len(ranks) for most in (1, 3))
-        print(f"of {len(ranks)} {title}, the line is first in {first:.1%}, and among three in {three:.1%}")
 
 
 def print_totals(mutants, statuses):
@@ -117,8 +110,7 @@ def main():
         options["seconds"] = args.seconds
     statuses, ranks = run(mutants, args.device, options, args.verbose)
     print_totals(mutants, statuses)
-    print_suspects("wrong mutants", list(ranks.values()))
-    print_suspects(f"in kernels of over {LONG} lines", [n for x, n in ranks.items() if x.length > LONG])
+    print_suspects([Located("wrong", rank, mutant.length) for mutant, rank in ranks.items()])
 
 
 if __name__ == "__main__":

@@ -11,6 +11,13 @@ import triton.language as tl
 
 import workbench as wb
 from workbench import ops
+from workbench.backend import interpreter
+from workbench.backend.device import platform_of
+from workbench.backend.interpreter.far_programs import Broken, Probe, probing
+from workbench.backend.interpreter.syntax import rewritten
+from workbench.kernels.copysign import copysign
+from workbench.kernels.elementwise import promotion
+from workbench.kernels.elementwise.program import Programs
 from workbench.reporting.document import report
 
 
@@ -116,6 +123,28 @@ def test_our_row_wise_operators_have_no_limit(name):
     }[name]
     verdict = wb.check(function, reference, example=(x, *other), backward=True, budget=1)
     assert verdict and verdict.limits == () and "could not be found" not in verdict.detail
+
+
+def run_the_engines_ends(count, layout):
+    x = torch.empty(-(-count // 4098), 4098, dtype=torch.float16, device="meta")
+    other = {"dense": x, "transposed": x.new_empty(x.shape[::-1]).T, "broadcast": x[:1]}
+    inputs = (x, other[layout]) if layout in other else (x[:, ::2], x[:, 1::2])
+    programs = Programs(copysign.definition, platform_of(torch.device("cpu")), 32, lambda _: (), lambda x: x)
+    program, grid, fixed = programs.prepare(inputs, promotion.describe(copysign.definition, inputs), {})
+    with probing(probe := Probe(lambda *_: 0)):
+        values = interpreter._values(program.parameters, ((1 << 52, 2 << 52, 3 << 52), *fixed))
+        probe.run_ends(lambda: rewritten(program.kernel.fn)(*values), (grid, 1, 1))
+    return grid
+
+
+@pytest.mark.parametrize("layout", ["dense", "transposed", "broadcast", "stepped"])
+def test_the_engine_of_our_elementwise_operators_does_not_wrap(layout, monkeypatch):
+    for count in (2**31 - 8192, 2**31 + 1, 2**33 + 5, 2**34):
+        assert 0 < run_the_engines_ends(count, layout) < 2**31
+    # With 32-bit indices throughout it would wrap, which shows that the probe can tell.
+    monkeypatch.setattr("workbench.kernels.elementwise.program.NARROW_LIMIT", 2**62)
+    with pytest.raises((Broken, OverflowError)):
+        run_the_engines_ends(2**31 + 2**20, layout)
 
 
 @pytest.mark.parametrize(("constant", "named"), [(int, True), (triton.next_power_of_2, False)])

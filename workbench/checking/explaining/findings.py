@@ -166,7 +166,9 @@ def _way_out(needed: Variation, origin: Origin) -> str:
     if not needed.edits:
         if needed.sizes:
             name = next(iter(needed.sizes))
-            return f"If the kernel accepts only some values of {name}, pin={name!r} or a signature states that"
+            return (
+                f"If the kernel accepts only some values of {name}, pin={name!r} or a signature states that"
+            )
         return (
             "If only its first configuration is ever used, skip='state' says so"
             if needed.configuration
