@@ -13,6 +13,7 @@ import torch
 import workbench as wb
 from benchmarks.faults.table import FAULTS
 from benchmarks.faults.twins import in_dtype, twins
+from workbench.checking.running.failure import is_working
 from workbench.checking.small_cases import reduced
 from workbench.provenance.source import source_of
 
@@ -43,7 +44,11 @@ class Child:
         """Return the job's status and detail, and the seconds that it took."""
         self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         try:
-            return self._pool.submit(_timed, job, *args).result()
+            status, detail, seconds, is_ruined = self._pool.submit(_timed, job, *args).result()
+            if is_ruined:
+                self._pool.shutdown()
+                self._pool = None
+            return status, detail, seconds
         except Exception as error:
             self._pool.shutdown()
             self._pool = None
@@ -53,10 +58,9 @@ class Child:
 def _timed(job, *args):
     start = time.perf_counter()
     status, detail = job(*args)
-    if torch.cuda.is_initialized():
-        # A stray access ruins the CUDA context, and must not be blamed on the next job.
-        torch.cuda.synchronize()
-    return status, detail, time.perf_counter() - start
+    # A stray access ruins the CUDA context, and must not be blamed on the next job.
+    is_ruined = torch.cuda.is_initialized() and not is_working(torch.device("cuda"))
+    return status, detail, time.perf_counter() - start, is_ruined
 
 
 def _results(function, kernel, device):

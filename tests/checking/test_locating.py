@@ -95,7 +95,8 @@ def test_the_map_has_the_wrong_elements_and_the_tiles():
     cells = axes.images[0].get_array()
     assert cells.shape == (32, 150) and cells[:, 64:128].all() and cells.sum() == 32 * 64
     assert [[64, 0], [64, 32]] in [each.tolist() for each in axes.collections[0].get_segments()]
-    assert not checked(None).plot().axes[0].images[0].get_array().any()
+    passed = wb.check(lambda x: x.sum(1), lambda x: x.sum(1), example=(torch.randn(4, 8),), budget=0)
+    assert passed.plot().axes[0].images[0].get_array().tolist() == [[0] * 4]
 
 
 def test_a_sequence_is_named_by_its_length_and_a_function_without_kernels_gets_no_line():

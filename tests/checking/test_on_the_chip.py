@@ -170,3 +170,21 @@ def test_an_approximate_instruction_gets_no_exact_verdict(device):
     verdict = wb.check(root, torch.sqrt, "float32", device=device)
     assert verdict.status == "wrong" and verdict.candidate.worst == 1 and verdict.candidate.special > 0
     assert ("only a check there gives its true ULPs" in verdict.detail) == (device.type == "cpu")
+
+
+@triton.jit
+def _total(x, out, BLOCK: tl.constexpr):
+    tl.atomic_add(out, tl.sum(tl.load(x + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))))
+
+
+@pytest.mark.parametrize("reset", [None, ["out"]])
+def test_an_autotuner_runs_a_kernel_before_its_real_launch(reset, device):
+    kernel = triton.autotune([triton.Config({"BLOCK": n}) for n in (32, 64)], [], reset_to_zero=reset)(_total)
+
+    def total(x):
+        kernel[lambda meta: (len(x) // meta["BLOCK"],)](x, out := x.new_zeros(()))
+        return out
+
+    verdict = wb.check(total, torch.sum, example=(torch.rand(128, device=device),), budget=0)
+    assert verdict.status == ("passed" if reset else "wrong")
+    assert reset or device.type != "cpu" or "reset_to_zero" in verdict.detail

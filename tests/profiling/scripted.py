@@ -1,4 +1,5 @@
 from contextlib import nullcontext
+from dataclasses import replace
 
 import workbench as wb
 from workbench.profiling.clock import Clock
@@ -60,5 +61,5 @@ class ScriptedClock(Clock):
 def timed_by(clock, study):
     """Give a study on the CPU this clock, so that it times as it would on a GPU."""
     if study.device.type == "cpu":
-        study._bench = Bench(study.device, clock, study._timer, False)
+        study._runner = replace(study._runner, bench=Bench(study.device, clock, study._timer, False))
     return study

@@ -217,8 +217,8 @@ def test_a_wrong_gradient_is_not_blamed_on_special_values_or_rounding(tmp_path):
     assert backward.accuracy["candidate"]["special"] == 0 and 1e9 < backward.ulp < 2**32
     assert re.fullmatch("the gradient of x: 4 ULP .*; the gradient of w: .*", backward.tolerance)
     assert re.search(r"exceed the tolerance of 4 ULP [^,]*\. The worst .* was set from", backward.reason)
-    assert text.count("passes share one verdict") == 2 and "NaN" not in text
-    assert "(interpreter), s, tall: in the gradient" in text
+    assert study.results().status.tolist() == ["passed", "wrong", "wrong"] and "NaN" not in text
+    assert "(interpreter), s (backward), tall: in the gradient" in text
 
 
 def test_the_sizes_that_the_interpreter_ran_are_named(tmp_path):

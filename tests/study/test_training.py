@@ -111,14 +111,14 @@ def test_a_case_that_fails_as_it_stands_is_its_own_failing_call(tmp_path):
 
 def test_named_sizes_shrink_together_and_keep_a_ragged_edge(tmp_path):
     rows = study_of(tmp_path, (8192, 4100)).iterate("x", reference)
-    assert rows["checked at"][0] == "rows=272 width=276"
+    assert rows["checked at"][0] == "rows=272 width=260"
 
 
 def test_a_square_case_stays_square(tmp_path):
     study = wb.Study(
         "s", lambda a, b: a @ b, [wb.Case("float32", (4100, 4100))], device="cpu", logs=tmp_path, budget=0
     )
-    assert study.iterate("x", torch.mm)[["checked at", "status"]].values.tolist() == [["276x276", "passed"]]
+    assert study.iterate("x", torch.mm)[["checked at", "status"]].values.tolist() == [["260x260", "passed"]]
 
 
 def test_a_build_that_raises_is_named(tmp_path):

@@ -61,6 +61,11 @@ class Launch:
         values = (self.arguments[each.name] for each in self.kernel.params if each.is_constexpr)
         return [each for each in values if type(each) is int]
 
+    @property
+    def blocks(self) -> list[int]:
+        """The constants that are powers of two, as the sides of a tile must be."""
+        return [n for n in self.constants if n > 0 and not n & n - 1]
+
 
 Observer = Callable[[Launch, Callable[[], Any]], Any]
 """An observer gets a launch, and the function that passes it on."""
@@ -115,18 +120,29 @@ def watching_engine(watcher: Callable[..., Any]) -> Iterator[None]:
 
 
 @contextmanager
-def untuned(configuration: int = 0) -> Iterator[None]:
-    """Autotuned kernels take this configuration, counted round those that survive their pruning."""
+def untuned(configuration: int = 0, rehearses: bool = False) -> Iterator[None]:
+    """Autotuned kernels take this configuration, counted round those that survive their pruning.
+
+    rehearses: whether each first runs once more, between the hooks with which an autotuner times it.
+    """
 
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
         self.nargs = dict(zip(self.arg_names, args, strict=False))
         configs = self.prune_configs(kwargs) if len(self.configs) > 1 else self.configs
         self.best_config = config = configs[configuration % len(configs)]
         arguments = {**kwargs, **config.all_kwargs()}
-        if config.pre_hook:
-            config.pre_hook({**self.nargs, **arguments})
+        every = {**self.nargs, **arguments}
         _CHOICES.append(configs)
         try:
+            if rehearses and len(self.configs) > 1:
+                if config.pre_hook:
+                    config.pre_hook(every)
+                self.pre_hook(every)
+                self.fn.run(*args, **arguments)
+                self.post_hook(every, exception=None)
+                self.pre_hook(every, reset_only=True)
+            if config.pre_hook:
+                config.pre_hook(every)
             return self.fn.run(*args, **arguments)
         finally:
             _CHOICES.pop()

@@ -31,6 +31,7 @@ from workbench.checking.production.recompiles import recompiles
 from workbench.checking.reference.asking import expect
 from workbench.checking.reference.expected import Expected
 from workbench.checking.running import failure
+from workbench.checking.running.failure import Failure
 from workbench.checking.running.on_the_chip import UNFIT, as_on_the_chip
 from workbench.checking.running.outcome import Outcome, evaluate, shared_memory, with_incoming, with_out
 from workbench.checking.running.run import conditions_for, run
@@ -48,6 +49,9 @@ from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
 from workbench.provenance.source import source_of
 from workbench.records.format import FAILED, NOT_RUN, PASSED, WRONG
+
+# A single run does not show such a fault, so it is neither shrunk nor replayed.
+_OF_REPEATS = "repeats"
 
 
 @dataclass(frozen=True)
@@ -133,14 +137,18 @@ class Checker:
         contracts.require_known(expected)
         return expected
 
-    def run(self, candidate: Candidate, expected: Expected, out: bool = False) -> Outcome:
+    def run(
+        self, candidate: Candidate, expected: Expected, out: bool = False, rehearses: bool = False
+    ) -> Outcome:
         """With no GPU, an autotuner takes the first of its configurations that fits the target."""
         like = expected.reference.results
         for configuration in count():
             call = with_out(expected.call.copy(), like) if out else expected.call.copy()
             if self.device.type != "cpu":
                 return run(candidate.function, call, self.device, like)
-            conditions = replace(conditions_for(candidate.function), configuration=configuration)
+            conditions = replace(
+                conditions_for(candidate.function), configuration=configuration, rehearses=rehearses
+            )
             outcome = run(candidate.function, call, self.device, like, conditions)
             outcome = as_on_the_chip(outcome, candidate.function)
             choices = max((len(each.configurations) for each in outcome.launches), default=0)
@@ -221,18 +229,9 @@ class Checker:
     def _on_case(self, candidate: Candidate, case: Case) -> Verdict:
         modules.require_shared_names(candidate.function, candidate.operator.reference)
         expected = self.expect(candidate, case)
-        verdict = judge(first := self.run(candidate, expected, case.out), expected)
-        # An elementwise function is called twice on its sweep.
-        if verdict and (first.gradients or not self.sweep(candidate, case)):
-            second = self.run(candidate, expected, case.out)
-            if reason := None if second.fault else shared_memory(first, second):
-                return Verdict(WRONG, reason, expected.call)
-            same = not second.fault and exact.same(*map(expected.outputs_of, (second, first)))
-            if not same and not (again := judge(second, expected)):
-                return replace(again, detail=f"in its second call: {again.detail}")
-            del second
-        has_launches = bool(first.launches)
-        del first
+        verdict, has_launches = self._on_example(candidate, case, expected)
+        if verdict.failure and verdict.failure.kind == _OF_REPEATS:
+            return verdict
         is_varied = self._is_varied(candidate, case) and verdict.status in (PASSED, WRONG)
         real = next((each for each in candidate.cases if each.name == case.name), case)
         declared = candidate.operator.signature
@@ -263,6 +262,31 @@ class Checker:
             )
             verdict = findings.with_reach(verdict, reach)
         return findings.with_signature(verdict, origin)
+
+    def _on_example(self, candidate: Candidate, case: Case, expected: Expected) -> tuple[Verdict, bool]:
+        """Judge the case's own call, also when it is repeated. The flag says whether it launched kernels."""
+        verdict = judge(first := self.run(candidate, expected, case.out), expected)
+        reason = None
+        # An elementwise function is called twice on its sweep.
+        if verdict and (first.gradients or not self.sweep(candidate, case)):
+            second = self.run(candidate, expected, case.out)
+            same = not second.fault and exact.same(*map(expected.outputs_of, (second, first)))
+            reason = None if second.fault else shared_memory(first, second)
+            if not reason and not same and not (again := judge(second, expected)):
+                reason, verdict = f"in its second call: {again.detail}", again
+        if (
+            verdict
+            and not reason
+            and self.device.type == "cpu"
+            and any(len(x.configurations) > 1 for x in first.launches)
+        ):
+            verdict = judge(self.run(candidate, expected, case.out, rehearses=True), expected)
+            advice = "Name what it updates in the autotuner's reset_to_zero or restore_value"
+            reason = None if verdict else f"once its autotuner has timed it: {verdict.detail}. {advice}"
+        if reason:
+            fault = Failure(WRONG if verdict else verdict.status, reason, _OF_REPEATS)
+            verdict = replace(verdict, status=fault.status, detail=reason, call=expected.call, failure=fault)
+        return verdict, bool(first.launches)
 
     def _with_variations(
         self, verdict: Verdict, candidate: Candidate, case: Case, expected: Expected, origin: Origin

@@ -2,8 +2,6 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,36 +12,30 @@ from workbench.backend.device import TARGET, platform_of, resolve
 from workbench.calls.call import Call, Function
 from workbench.calls.case import Case
 from workbench.calls.signature import Signature
-from workbench.calls.space import Invalid
 from workbench.checking.candidate import Candidate
 from workbench.checking.checker import Checker
 from workbench.checking.operator import Arguments, Operator, Ulps, check_ulps
-from workbench.checking.running.failure import is_working, require_working
-from workbench.checking.variations import released
 from workbench.checking.variations.limits import BUDGET, SECONDS, limits
-from workbench.checking.variations.variation import Variation
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.profiling import ncu
 from workbench.profiling.clock import Clock
 from workbench.profiling.timing import Timer
-from workbench.progress import progress
 from workbench.provenance.refresh import current_code
 from workbench.provenance.source import source_of
 from workbench.records import importing, journal
-from workbench.records.format import FAILED, PASSED, WRONG
 from workbench.records.frame import read_logs
-from workbench.records.schema import Reproduction, Result, Settings, Tuning
+from workbench.records.schema import Tuning
 from workbench.records.store import Store
 from workbench.reporting import plots, tables
 from workbench.reporting.plots import heat_maps, overview, roofline, sizes
 from workbench.reporting.tables import profiles, tuning
-from workbench.study import arguments, evidence, results, rows
+from workbench.study import arguments, evidence, failing_calls, results
 from workbench.study.arguments import Functions
-from workbench.study.behaviours import behaviour_of
 from workbench.study.logbook import Entry, Logbook
+from workbench.study.runner import Runner
 from workbench.study.timed import Bench
-from workbench.tuning.space import Space, with_settings
+from workbench.tuning.space import Space
 from workbench.tuning.tunings import Tunings
 
 
@@ -101,11 +93,12 @@ class Study:
         self.cases = arguments.cases(self.operators, cases)
         self._checker = Checker(self.device, seed, exhaustive, limits(budget, pin, skip, seconds), target)
         self._timer = timer or Timer()
-        self._bench = (
+        bench = (
             Bench(self.device, Clock(self.device), self._timer, compiled)
             if self.device.type == "cuda"
             else None
         )
+        self._runner = Runner(self._checker, bench, self.operators, self._rivals, self.logs)
         self._log = Logbook(self._store, self._checker, [only] if isinstance(only, str) else list(only), gate)
 
     def iterate(
@@ -136,40 +129,9 @@ class Study:
         with self._log.entry(name, note, candidates, again) as entry:
             for candidate in () if self._log.skips(name) else candidates:
                 with current_code(candidate.source):
-                    self._run(candidate, entry)
+                    self._runner.run(candidate, entry)
             entry.add(*evidence.with_assembly(self._checker, candidates, entry.results))
         return tables.just_run(entry.finished(), several_operators=len(self.operators) > 1)
-
-    def _run(self, declared: Candidate, entry: Entry, settings: Settings | None = None) -> None:
-        """Judge every row, and then time the cases if nothing was wrong. `settings` are a tuning's."""
-        name, checker = declared.operator.name, self._checker
-        candidate = replace(declared, function=with_settings(declared.function, settings or {}))
-        rivals = {
-            key: Candidate(self.operators[name], each[name], source_of(each[name]), candidate.cases)
-            for key, each in self._rivals.items()
-            if name in each
-        }
-        to_time: list[tuple[Case, list[Result]]] = []
-        pending = results.pending(checker, candidate, self.logs)
-        entry.plan(result for _, passes in pending for result in passes)
-        for row, passes in progress(pending, f"checking {name}"):
-            entry.start(passes[0], "checking")
-            passes = rows.judged(checker, candidate, row, passes, entry)
-            if entry.write and is_working(self.device):
-                behaviour = behaviour_of(checker, declared, row)
-                passes = [each.updated(behaviour=behaviour) for each in passes]
-            if timed := isinstance(row, Case) and all(x.status == PASSED for x in passes):
-                to_time.append(
-                    (row, passes := rows.with_rivals(checker, rivals, row, passes, bool(self._bench)))
-                )
-            entry.add(*passes, finished=not (timed and self._bench))
-            require_working(self.device)
-        for case, passes in progress(to_time, f"timing {name}"):
-            if self._bench and all(x.status != WRONG for x in entry.results.values() if x.operator == name):
-                entry.start(passes[0], "timing")
-                passes = rows.timed(self._bench, checker, candidate, rivals, case, passes, entry)
-            entry.add(*passes)
-            require_working(self.device)
 
     def verdict(self, iteration: str, case: str | None = None) -> Verdict:
         """Return the verdict of a case that was wrong when this study last ran the iteration."""
@@ -181,19 +143,9 @@ class Study:
     def failing_call(self, iteration: str, case: str | None = None) -> Call:
         """Rebuild from the logs the smallest call on which an iteration went wrong on this platform."""
         self._order(iteration)
-        for result in self._log.logged(iteration).values():
-            known = {each.name: each for each in self.cases.get(result.operator, ())}
-            if (
-                result.status in (WRONG, FAILED)
-                and case in (None, result.case.name)
-                and result.case.name in known
-            ):
-                operator, chosen = self.operators[result.operator], known[result.case.name]
-                chosen = replace(chosen, sizes=result.case.sizes or None, shape=result.case.shape or None)
-                candidate = Candidate(operator, operator.reference, source_of(operator.reference), [chosen])
-                checker = replace(self._checker, seed=result.environment.seed or 0)
-                with suppress(Invalid):
-                    return _rebuilt(checker, candidate, result.reproduction or Reproduction(sizes={}))
+        logged = self._log.logged(iteration).values()
+        if call := failing_calls.failing_call(logged, case, self.operators, self.cases, self._checker):
+            return call
         raise BadInput(
             f"the logs of {self.platform} have no failure of {iteration!r} on {case or 'any case'}"
         )
@@ -203,7 +155,7 @@ class Study:
         entry = Entry()
         for candidate in self._candidates(function, None, ulps):
             with current_code(candidate.source):
-                self._run(candidate, entry)
+                self._runner.run(candidate, entry)
         return tables.just_run(entry.finished(), several_operators=len(self.operators) > 1)
 
     def tune(
@@ -254,7 +206,7 @@ class Study:
             entry.start(pending[-1], "tuning")
             found = search.search(candidate)
         try:
-            self._run(candidate, entry, found.settings)
+            self._runner.run(candidate, entry, found.settings)
         finally:
             for result in [entry.results[each.key] for each in pending if each.key in entry.results]:
                 first = result.key == (candidate.operator.name, candidate.cases[0].name)
@@ -385,15 +337,3 @@ class Study:
             Candidate(self.operators[name].declaring(**terms), f, source_of(f), chosen[name], ulps)
             for name, f in functions.items()
         ]
-
-
-def _rebuilt(checker: Checker, candidate: Candidate, steps: Reproduction) -> Call:
-    [case] = candidate.cases
-    example = checker.expect(candidate, case)
-    origin = checker.origin(candidate, case, example.call)
-    if steps.edits is None:
-        variation = released.variation_of(steps.sizes, steps.variation, origin)
-    else:
-        variation = Variation.of_data(steps.sizes, steps.edits)
-    _, expected = checker.trials(candidate, case, example, origin).expected(variation)
-    return expected.given or expected.call

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from math import inf
+from functools import partial
+from math import inf, prod
 from typing import Any
 
 import torch
@@ -33,7 +34,8 @@ class Conditions:
     """How a run is made. One that would pass a limit raises `TooSlow`.
 
     configuration: that of each autotuner. With None, a GPU tunes as usual.
-    largest_block: a larger constexpr would take the compiler too long.
+    rehearses: whether an autotuner first runs the kernel once, as it does many times when it tunes.
+    largest_block, largest_tile: a larger constexpr, or product of them, would take the compiler too long.
     most_programs, most_steps, deadline: these limit the interpreter's launches, its accesses and its time.
     processors: with no GPU, the function is told that it runs on one, which has so many.
     """
@@ -44,6 +46,8 @@ class Conditions:
     most_steps: float = inf
     deadline: float = inf
     processors: int | None = None
+    rehearses: bool = False
+    largest_tile: float = inf
 
 
 _PLAINLY = Conditions()
@@ -82,17 +86,18 @@ def _once(
 
     def note(launch: Launch, proceed: Callable[[], Any]) -> Any:
         too_many = device.type == "cpu" and launch.programs > conditions.most_programs
-        if too_many or any(n > conditions.largest_block and not n & n - 1 for n in launch.constants):
+        too_large = max(launch.blocks, default=0) > conditions.largest_block
+        if too_many or too_large or prod(launch.blocks) > conditions.largest_tile:
             raise TooSlow
         if device.type == "cpu" and not launch.warmup:
             require_grid(launch)
         launches.append(launch)
         return proceed()
 
-    def note_engine(function: Any, inputs: Any, constants: Any, proceed: Callable[[], Any]) -> Any:
+    def note_engine(outer: Any, function: Any, inputs: Any, constants: Any, proceed: Any) -> Any:
         if not function.is_built_in:
             engine_calls.append(EngineCall(function, inputs, constants, None))
-        return proceed()
+        return outer(function, inputs, constants, proceed)
 
     try:
         with ExitStack() as stack:
@@ -106,10 +111,10 @@ def _once(
                 stack.enter_context(each)
             if device.type == "cpu" and conditions.processors:
                 stack.enter_context(pretending(chip_of(device), conditions.processors))
-            if device.type == "cpu" and not ENGINE_WATCHERS:
-                stack.enter_context(watching_engine(note_engine))
+            if device.type == "cpu":
+                stack.enter_context(watching_engine(partial(note_engine, ENGINE_WATCHERS[-1])))
             if conditions.configuration is not None:
-                stack.enter_context(untuned(conditions.configuration))
+                stack.enter_context(untuned(conditions.configuration, conditions.rehearses))
             outcome = evaluate(candidate, call)
             if device.type == "cuda":
                 torch.cuda.synchronize()

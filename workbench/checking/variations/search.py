@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, count, cycle
+from math import prod
 
 from workbench.checking.judging.contracts import FiniteInputs, declares
 from workbench.checking.running.failure import is_working
@@ -34,6 +35,7 @@ __all__ = ["Fault", "Findings", "Search"]
 
 # A launch past these limits would take the interpreter, or the compiler, longer than all the rest.
 _MOST_PROGRAMS, _MOST_STEPS, _LARGEST_BLOCK = 140, 3000, 1 << 14
+_LARGEST_TILE = 1 << 16
 _ALIGNMENTS = (2, 4, 8, 16, 32, 64)
 _MOST_REFUSALS = 2
 
@@ -190,6 +192,7 @@ class Search:
         conditions = replace(
             self._trials.conditions,
             largest_block=max([_LARGEST_BLOCK, *constants]),
+            largest_tile=max([_LARGEST_TILE, *(8 * prod(each.blocks) for each in launches)]),
             most_programs=max([_MOST_PROGRAMS * scale, *(each.programs for each in launches)]),
             most_steps=max(_MOST_STEPS * scale, 2 * outcome.trace.steps if outcome else 0),
             deadline=self._deadline,
