@@ -87,7 +87,7 @@ def _of_loads(failing: Replay, passing: Replay) -> Iterator[Clue]:
             both = own.mask & other.mask
             if not np.array_equal(own.values[both], other.values[both], equal_nan=True):
                 reason = f"it reads the wrong elements of {own.name}, whose strides are {tensor.stride()}"
-                if failing.expected.given:
+                if failing.expected.given and not tensor.storage_offset():
                     reason = f"it reads elements of {own.name} that the reference does not use"
                 yield from _with_its_sources(Clue(SEEN, own.line, reason), failing.recording)
                 return

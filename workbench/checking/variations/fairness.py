@@ -26,6 +26,11 @@ def expected_of(
     """Raise Invalid, with the cause, where the reference has no meaningful answer."""
     by_name = {each.name: each for each in variation.edits}
     space = origin.made(variation)
+    if "offset" in by_name and any(x.is_cuda for x in space.call.tensors().values()):
+        # Some of torch's own kernels crash the GPU on an unaligned tensor, so only the candidate gets one.
+        aligned = replace(variation, edits=tuple(each for each in variation.edits if each.name != "offset"))
+        _, expected = expected_of(aligned, origin, example, ulps, start)
+        return space, replace(expected, given=space.call)
     try:
         expected = expect(example.operator, space.call, ulps, start, example=example)
         if "nan" in by_name:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from workbench.calls.fitting import Trial, sketched
+from workbench.calls.roles import Lengths
 from workbench.calls.space import Invalid
 from workbench.checking.variations.variation import Origin, Variation
 
@@ -28,9 +29,16 @@ def far(name: str, origin: Origin, base: Mapping[str, int], device: str) -> Iter
     most = max(2 * given, _most_affordable(name, origin, others))
     for n in larger:
         sizes = {**others, name: n}
-        sketch = _sketch(origin, sizes) if n <= most else None
+        sketch = _sketch(origin, sizes) if n <= most and not _has_endless_sequences(origin, sizes) else None
         if sketch and sketch.largest <= origin.most_elements:
             yield Variation(sizes, about=name)
+
+
+def _has_endless_sequences(origin: Origin, sizes: Mapping[str, int]) -> bool:
+    """A wide table of few pages repeats them, and so many equal terms round alike in any kernel's sum."""
+    bounds = [role.bounds[0] for role in origin.space.having(Lengths).values()]
+    given = origin.space.sizes
+    return any(each({**given, **sizes}) > max(_FAR["cuda"][0], 2 * each(given)) for each in bounds)
 
 
 def _most_affordable(name: str, origin: Origin, others: Mapping[str, int]) -> float:

@@ -35,7 +35,7 @@ __all__ = ["Fault", "Findings", "Search"]
 
 # A launch past these limits would take the interpreter, or the compiler, longer than all the rest.
 _MOST_PROGRAMS, _MOST_STEPS, _LARGEST_BLOCK = 140, 3000, 1 << 14
-_LARGEST_TILE = 1 << 16
+_LARGEST_TILES, _TILE_GROWTH = {"cpu": 1 << 18, "cuda": 1 << 14}, 4
 _ALIGNMENTS = (2, 4, 8, 16, 32, 64)
 _MOST_REFUSALS = 2
 
@@ -188,11 +188,12 @@ class Search:
         launches = outcome.launches if outcome else ()
         constants = {n for each in launches for n in each.constants}
         self._found.configurations = max([1, *(len(each.configurations) for each in launches)])
+        tile = _LARGEST_TILES[self._trials.device.type]
         scale = max(1, self._limits.budget // BUDGET)
         conditions = replace(
             self._trials.conditions,
             largest_block=max([_LARGEST_BLOCK, *constants]),
-            largest_tile=max([_LARGEST_TILE, *(8 * prod(each.blocks) for each in launches)]),
+            largest_tile=max([tile, *(_TILE_GROWTH * prod(each.blocks) for each in launches)]),
             most_programs=max([_MOST_PROGRAMS * scale, *(each.programs for each in launches)]),
             most_steps=max(_MOST_STEPS * scale, 2 * outcome.trace.steps if outcome else 0),
             deadline=self._deadline,
