@@ -52,7 +52,7 @@ class Child:
         except Exception as error:
             self._pool.shutdown()
             self._pool = None
-            return "crashed", f"{type(error).__name__}: {error}", 0.0
+            return "crashed", f"{type(error).__name__}: {error}{error.__cause__ or ''}", 0.0
 
 
 def _timed(job, *args):
