@@ -17,6 +17,8 @@ _HOMES = {
         ("Offsets", "Lengths", "Ids", "Between", "MultipleOf", "Fixed", "Distribution"),
         "workbench.calls.roles",
     ),
+    "capture": "workbench.capturing.capture",
+    "read_capture": "workbench.capturing.calls",
     "read_cases": "workbench.calls.table",
     "Operator": "workbench.checking.operator",
     "Study": "workbench.study.study",

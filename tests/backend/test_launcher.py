@@ -40,7 +40,7 @@ def launches(monkeypatch):
     )
     monkeypatch.setattr(triton.runtime.driver, "_active", driver)
     monkeypatch.setattr(nvidia, "PyKernelArg", dict, raising=False)
-    monkeypatch.setattr(nvidia, "compile_module_from_src", lambda **_: utils)
+    monkeypatch.setattr(nvidia, "compile_module_from_src", lambda **_: utils, raising=False)
     monkeypatch.setattr(nvidia, "library_dirs", list)
     monkeypatch.setattr(torch.cuda, "device", lambda _: nullcontext())
     monkeypatch.setattr(torch_compat, "current_stream", driver.get_current_stream)
@@ -65,3 +65,9 @@ def test_our_launch_hands_the_c_launcher_what_tritons_own_does(launches, monkeyp
     tritons, ours = launches
     assert sum(isinstance(each, LazyDict | type(hooks)) for each in tritons) == 3
     assert list(ours) == [None if isinstance(each, LazyDict | type(hooks)) else each for each in tritons]
+
+
+def test_the_fast_path_is_given_up_where_tritons_wrapper_changes_the_arguments(monkeypatch):
+    assert gpu.has_fast_path()
+    monkeypatch.setattr(nvidia.CudaLauncher, "__call__", lambda self, *given: self.launch(*given, "more"))
+    assert not gpu.has_fast_path()

@@ -1,9 +1,13 @@
 """`workbench check` on an example, and under compute-sanitizer."""
 
+import json
+import subprocess
+import sys
+
 import pytest
 from click.testing import CliRunner
 
-from tests.support import python
+from tests.support import ROOT, python
 from workbench.cli import main
 from workbench.cli.sanitizer import verdict_in
 
@@ -102,3 +106,48 @@ def test_the_sanitizer_sees_a_read_past_the_end(name, status, said, tmp_path):
     assert (done.returncode, f"compute-sanitizer: {said}" in done.stdout) == (status, True), (
         done.stdout + done.stderr
     )
+
+
+NOISY = """
+import os
+import torch
+import triton
+import triton.language as tl
+
+DEVICE = triton.runtime.driver.active.get_active_torch_device()
+print("imported on", torch.cuda.get_device_name())
+os.write(1, b"from C")
+
+@triton.jit
+def kernel(x, y, n, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(y, tl.max(tl.load(x + at, at < n, other=0)))
+
+def largest(x):
+    y = torch.empty((), device=DEVICE)
+    kernel[(1,)](x.contiguous(), y, len(x), triton.next_power_of_2(len(x)))
+    return y
+
+def reference(x):
+    return x.max()
+
+def example(device):
+    return (-1 - torch.rand(5, device=DEVICE),)
+"""
+
+
+def test_json_holds_the_whole_verdict_and_nothing_else_is_printed(tmp_path):
+    (tmp_path / "k.py").write_text(NOISY)
+    words = "k.py:largest --against k.py:reference --example k.py:example --device cpu --format json"
+    command = [sys.executable, "-m", "workbench", "check", *words.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    data = json.loads(done.stdout)
+    assert (done.returncode, data["status"], len(data["checks"])) == (1, "wrong", 1)
+    assert "imported on NVIDIA H100" in done.stderr and "from C" in done.stderr
+    assert data["suspects"][0]["line"] == 14 and "other=0" in data["suspects"][0]["source"]
+    [mismatch] = data["mismatches"]
+    assert mismatch["example"]["got"] == 0 and mismatch["example"]["wanted"] == max(
+        data["call"]["x"]["values"]
+    )
+    manual = (ROOT / "docs" / "checking.md").read_text()
+    assert [key for key in data if f"`{key}`" not in manual] == []

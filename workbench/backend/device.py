@@ -30,6 +30,8 @@ _RESOURCES = {
 _OTHERS = (84, 99)
 TARGET = "sm_90"
 _TARGETS = [TARGET]
+HAS_STAND_IN = False
+"""It is true while the CPU answers to the name of a GPU."""
 
 
 class Chip(NamedTuple):
@@ -61,6 +63,8 @@ def resolve(device: str | torch.device | None) -> torch.device:
         return torch.device("cpu")
     if kind != "cuda" or (colon and not index.isdecimal()):
         raise BadInput(f"unknown device {str(device)!r}; use cpu or cuda:N")
+    if HAS_STAND_IN:
+        return torch.device("cpu")
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if int(index or 0) >= count:
         raise BadInput(f"there is no {device}: torch sees {count} GPUs here; cpu uses the interpreter")

@@ -1,15 +1,22 @@
 """Launching a compiled kernel with as little Python as possible on the way."""
 
+import copy
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import torch
 import triton
 from triton import knobs
+from triton.backends.nvidia import driver as nvidia
 
 from workbench.backend import torch_compat
+from workbench.backend.interpreter import interpreting
 from workbench.backend.program import Launcher, Program
+
+# With any of these, Triton's wrapper has work of its own to do at each launch.
+_PER_LAUNCH = ("global_scratch_size", "profile_scratch_size", "gsan_enabled")
 
 
 @lru_cache(maxsize=4096)
@@ -50,20 +57,37 @@ def launcher(program: Program, device: int) -> Launcher:
 
 
 def _entry_point(compiled: Any) -> tuple[Callable[..., None], tuple[Any, ...], bool]:
-    """Find the lowest callable that is known for this Triton, whose C launchers differ by release.
+    """Find the lowest callable that launches this kernel.
 
     With it come its arguments between the stream and the kernel's, and whether those go in one tuple.
     """
-    run, metadata, no_scratch = compiled.run, (compiled.packed_metadata, None, None, None), (None, None)
-    ours = type(run).__module__ == "triton.backends.nvidia.driver"
-    if ours and not (run.global_scratch_size or run.profile_scratch_size):
-        head = (compiled.function, run.launch_cooperative_grid, run.launch_pdl)
-        if triton.__version__ == "3.6.0":
-            return run.launch, (*head, *no_scratch, *metadata), False
-        if triton.__version__ == "3.7.1":
-            return (
-                run.launch,
-                (*head, *metadata, *no_scratch, run.arg_annotations, run.kernel_signature),
-                True,
-            )
-    return run, (compiled.function, *metadata), False
+    run, given = compiled.run, (compiled.function, compiled.packed_metadata, None, None, None)
+    is_nvidias = type(run).__module__ == "triton.backends.nvidia.driver"
+    is_plain = is_nvidias and not any(getattr(run, name, 0) for name in _PER_LAUNCH)
+    if is_plain and (found := _handed_on(type(run).__call__, copy.copy(run), given)):
+        return run.launch, *found
+    return run, given, False
+
+
+def has_fast_path() -> bool:
+    """Say whether our launches can go straight to this Triton's C launcher. It takes no GPU to tell."""
+    with interpreting():  # Triton's wrapper may look at the driver, which has a stand-in here.
+        return _handed_on(nvidia.CudaLauncher.__call__, _Blank(), (None,) * 5) is not None
+
+
+def _handed_on(wrapper: Any, launcher: Any, given: tuple[Any, ...]) -> tuple[tuple[Any, ...], bool] | None:
+    """Triton's C launcher takes other arguments in each release, so watch what its own wrapper hands it."""
+    stream, argument, seen = object(), object(), list[Any]()
+    launcher.launch = lambda *arguments: seen.extend(arguments)
+    with suppress(AttributeError, TypeError):
+        wrapper(launcher, 2, 3, 5, stream, *given, argument)
+    if seen[:4] != [2, 3, 5, stream] or seen[-1] not in (argument, (argument,)):
+        return None
+    return tuple(seen[4:-1]), seen[-1] is not argument
+
+
+class _Blank:
+    """It stands for the launcher of a kernel that asks for nothing special."""
+
+    def __getattr__(self, name: str) -> int:
+        return 0

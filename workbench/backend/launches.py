@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from math import prod
 from typing import Any
 
+import torch
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
@@ -41,6 +42,10 @@ class Launch:
         bound = self.kernel.signature.bind(*self.args, **own)
         bound.apply_defaults()
         return dict(bound.arguments)
+
+    @cached_property
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return {name: x for name, x in self.arguments.items() if isinstance(x, torch.Tensor)}
 
     @property
     def options(self) -> dict[str, Any]:

@@ -49,6 +49,7 @@ class Case:
     sizes: whole numbers by name, which are logged, plotted against, shrunk and varied.
     shrinks: whether it may be made smaller for the interpreter.
     timer: a Timer's method for this case, in place of the study's. Small cases need "kernel".
+    count: how often this call comes in a real run. The report then also weighs the cases by it.
     """
 
     dtype: Any = None
@@ -65,11 +66,12 @@ class Case:
     sizes: Mapping[str, int] | None = field(default=None, hash=False)
     shrinks: bool = True
     timer: str = ""
+    count: int | None = None
 
     def __post_init__(self) -> None:
         if self.timer not in ("", *TIMERS):
             raise BadInput(f"a case's timer is one of {', '.join(TIMERS)}, not {self.timer!r}")
-        for name in ("bytes", "flops"):
+        for name in ("bytes", "flops", "count"):
             if (count := getattr(self, name)) is not None:
                 if not isinstance(count, Real) or not 1 <= float(count) < inf:
                     raise BadInput(f"a case's {name} must be a positive number, not {count!r}")
@@ -183,7 +185,7 @@ class Case:
     def as_data(self) -> dict[str, Any]:
         """Return what a record keeps of the case."""
         data: dict[str, Any] = {"name": self.name, "group": self.group, "out": self.out}
-        data |= {name: count for name in ("bytes", "flops", "sizes") if (count := getattr(self, name))}
+        data |= {name: n for name in ("bytes", "flops", "sizes", "count") if (n := getattr(self, name))}
         if self.build is None:
             data |= {
                 "dtype": dtype_name(self.dtype),

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from workbench.backend.device import TARGET, resolve, targeting
+from workbench.backend.device import TARGET, resolve
 from workbench.calls.call import Function, as_call
 from workbench.calls.case import Case, parse_dtype
 from workbench.calls.signature import Signature
@@ -18,7 +18,7 @@ from workbench.checking.variations.limits import BUDGET, SECONDS, limits
 from workbench.checking.variations.sweep import swept
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
-from workbench.provenance.refresh import current_code, require_launcher
+from workbench.provenance.refresh import require_launcher
 from workbench.provenance.source import source_of
 
 _LENGTH_FOR_GRADIENTS = 4096
@@ -80,7 +80,7 @@ def check(
 
     candidate = Candidate(operator, function, source_of(function), [case], ulps)
     checker = Checker(place, seed, exhaustive, bounds, target)
-    with current_code(candidate.source), targeting(target):
+    with checker.working_on(candidate):
         if dtype is not None:
             sweep = swept(operator, parse_dtype(dtype), place).under(ulps)
             verdict = elementwise.check(function, sweep, ulps, place, exhaustive, bounds)

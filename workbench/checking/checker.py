@@ -1,7 +1,7 @@
 """Checking a candidate on its cases, on their variations, and on the hard inputs of their dtypes."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from workbench.backend import modules, trace
+from workbench.backend import modules
 from workbench.backend.device import TARGET, chip_named, chip_of, seeded, targeting
+from workbench.backend.emulation import pretending_on
 from workbench.calls import binding
 from workbench.calls.call import Call, Function
 from workbench.calls.case import Case
@@ -38,7 +39,6 @@ from workbench.checking.running.run import conditions_for, run
 from workbench.checking.small_cases import small_case
 from workbench.checking.variations import elementwise
 from workbench.checking.variations.edits import LAYOUTS, SIZES
-from workbench.checking.variations.exhaustive import chunks
 from workbench.checking.variations.limits import Limits
 from workbench.checking.variations.search import Search
 from workbench.checking.variations.sweep import is_swept, sample_result, swept
@@ -47,6 +47,7 @@ from workbench.checking.variations.variation import Origin, Variation
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
+from workbench.provenance.refresh import current_code
 from workbench.provenance.source import source_of
 from workbench.records.format import FAILED, NOT_RUN, PASSED, WRONG
 
@@ -64,6 +65,17 @@ class Checker:
 
     def __post_init__(self) -> None:
         chip_named(self.target)  # A target that does not exist is named at once.
+
+    @contextmanager
+    def working_on(self, candidate: Candidate) -> Iterator[None]:
+        """With no GPU, a reference or a case that names one gets the pretence that a launcher always gets."""
+        written = source_of((candidate.operator.reference, [each.build for each in candidate.cases]))
+        with (
+            current_code(candidate.source),
+            targeting(self.target),
+            pretending_on(self.device) if written.names_a_gpu else nullcontext(),
+        ):
+            yield
 
     def cases(self, candidate: Candidate) -> list[Case]:
         """Return the cases at the sizes at which this device runs them."""
@@ -204,23 +216,6 @@ class Checker:
             (candidate.operator, candidate.ulps, self.exhaustive, self.limits, build, candidate.tuned)
         ).hash
 
-    def fingerprint(self, candidate: Candidate, row: Case | HardInputs) -> str | None:
-        """Hash what a candidate runs on a case, or on a chunk of all its inputs, with their values."""
-        operator, on_cpu = candidate.operator, self.device.type == "cpu"
-        if isinstance(row, Case):
-            call = self.build_with_out(operator, row)
-        else:
-            call = Call(*next(chunks(row.dtype, operator.input_count(), self.device)))
-        with suppress(Exception):  # Whatever it raises is for the check to report.
-            sums = [int(exact.bits(x).sum()) for x in call.tensors().values() if not x.is_complex()]
-            calls = (
-                partial(evaluate, candidate.function, call.copy("meta" if on_cpu else None)) for _ in count()
-            )
-            with torch.cuda.device(-1 if on_cpu else self.device):
-                ran = trace.fingerprint(calls, self.device)
-            return ran and source_of((ran, sums)).hash
-        return None
-
     def sweeps_all(self, candidate: Candidate, row: Case | HardInputs) -> bool:
         if not (self.exhaustive and self.device.type == "cuda" and isinstance(row, HardInputs)):
             return False
@@ -312,7 +307,8 @@ class Checker:
 
         def kind(each: Case) -> tuple[Any, ...]:
             form = self.form(candidate, each)
-            return each.build, form.dtypes, form.rank, form.shape is None
+            # Each captured call has a build of its own, whose `kind` leaves out the sizes and values.
+            return getattr(each.build, "kind", each.build), form.dtypes, form.rank, form.shape is None
 
         if not self.limits.budget or (candidate.is_generated and not self.form(candidate, case).backward):
             return bool(

@@ -9,6 +9,7 @@ import torch
 from workbench.backend.ahead_of_time import without_launching
 from workbench.backend.device import chip_of
 from workbench.backend.emulation import pretending
+from workbench.backend.emulation.placing import AllOnTheGpu
 from workbench.calls.call import Call, Function
 from workbench.calls.case import Case
 from workbench.calls.fitting import INTERPRETER_ELEMENTS, LEAST, Fitter, Sizes, Trial, sketched
@@ -151,7 +152,7 @@ class _Shrinker:
         try:
             with (
                 without_launching(lambda launch: counts.append(launch.programs), lambda _: None),
-                pretending(chip_of(_CPU), stand_in="meta"),
+                pretending(chip_of(_CPU), placing=AllOnTheGpu("meta")),
             ):
                 run()
         except Exception as error:

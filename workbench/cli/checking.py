@@ -1,19 +1,19 @@
 """The command that judges a kernel, with or without a GPU."""
 
+import json
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from workbench.cli.checking_child import Step, steps
 from workbench.cli.common import DEVICE, Number, bad_input_exits
 from workbench.errors import BadInput
 
-Line = tuple[str, str | None, str]
-"""A subject with its status and detail, or with no status and what is about to be done."""
+_EXIT_STATUS = {"wrong": 1, "failed": 1, "not run": 2, "passed": 0}
+_WORST_FIRST = list(_EXIT_STATUS)
 
 
 def _sizes(context: click.Context, option: click.Parameter, words: tuple[str, ...]) -> dict[str, int]:
@@ -82,7 +82,14 @@ def _sizes(context: click.Context, option: click.Parameter, words: tuple[str, ..
     metavar="SECONDS",
     help="For the whole check.",
 )
-def check(location: str, sanitize: bool, timeout: float, **given: Any) -> None:
+@click.option(
+    "--format",
+    "output",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="With json, the whole verdict is printed as data, and nothing else is.",
+)
+def check(location: str, output: str, sanitize: bool, timeout: float, **given: Any) -> None:
     """Judge a function, and name the smallest call on which it fails."""
     plot = given["plot"]
     if sum(given[each] is not None for each in ("op", "against", "problem")) != 1:
@@ -97,130 +104,60 @@ def check(location: str, sanitize: bool, timeout: float, **given: Any) -> None:
         raise click.UsageError(f"--plot writes a PNG file, so {plot} should end in .png")
     if given["example"] and (given["dtypes"] or plot):
         raise click.UsageError("--dtype and --plot are for an elementwise function, which needs no --example")
-    if sanitize:
-        sys.exit(_under_the_sanitizer(given["device"]))
+    with bad_input_exits():
+        is_json = output == "json"
+        if sanitize:
+            checks = _under_the_sanitizer(given["device"], is_json)
+        else:
+            checks = _supervised(
+                location, partial(steps, location, is_json=is_json, **given), timeout, is_json
+            )
+    worst = min(checks, key=lambda each: _WORST_FIRST.index(each["status"]))
+    if is_json:
+        click.echo(json.dumps({"format": 1, **worst, "checks": checks}, indent=1, allow_nan=False))
+    elif plot and not sanitize and plot.exists():
+        click.echo(f"Plot: {plot}")
+    sys.exit(_EXIT_STATUS[worst["status"]])
+
+
+def _supervised(location: str, work: Any, timeout: float, is_quiet: bool) -> list[dict[str, Any]]:
     from workbench.cli.supervisor import Died, supervised
 
-    statuses, subject, activity = set(), location, "starting"
-    with bad_input_exits():
-        try:
-            for subject, status, detail in supervised(partial(_check, location, **given), timeout):
-                if status:
-                    statuses.add(status)
-                    click.echo(f"{subject}: {status}: {detail}")
-                else:
-                    activity = detail
-        except Died as death:
-            click.echo(f"{subject}: failed: {death} while {activity}")
-            sys.exit(1)
-    if plot:
-        click.echo(f"Plot: {plot}")
-    sys.exit(1 if statuses & {"wrong", "failed"} else 2 if "not run" in statuses else 0)
+    checks, step = [], Step(location, activity="starting")
+
+    def add(verdict: dict[str, Any]) -> None:
+        checks.append({"subject": step.subject, **verdict})
+        if not is_quiet:
+            click.echo(f"{step.subject}: {verdict['status']}: {verdict['detail']}")
+
+    try:
+        for step in supervised(work, timeout):
+            if step.verdict:
+                add(step.verdict)
+    except Died as death:
+        add(_bare("failed", f"{death} while {step.activity}"))
+    return checks
 
 
-def _under_the_sanitizer(device: str) -> int:
+def _bare(status: str, detail: str) -> dict[str, Any]:
+    from workbench.checking.explaining.as_data import as_data
+    from workbench.checking.verdict import Verdict
+
+    return as_data(Verdict(status, detail))
+
+
+def _under_the_sanitizer(device: str, is_quiet: bool) -> list[dict[str, Any]]:
     from workbench.backend.device import resolve
     from workbench.cli.sanitizer import sanitized
 
-    with bad_input_exits():
-        if resolve(device).type != "cuda":
-            raise BadInput("--sanitize needs a GPU; without one, every check tests each access and race")
-        words = [each for each in sys.argv[1:] if each != "--sanitize"]
-        exit_status, status, detail = sanitized([sys.executable, "-m", "workbench", *words])
-    click.echo(f"compute-sanitizer: {status}: {detail}")
-    return 1 if status == "wrong" else exit_status or 2 * (status != "passed")
-
-
-def _check(
-    location: str,
-    op: str | None,
-    against: str | None,
-    example: str | None,
-    signature: str | None,
-    problem: str | None,
-    sizes: dict[str, int],
-    dtypes: tuple[str, ...],
-    ulp: int | None,
-    device: str,
-    plot: Path | None,
-    pin: tuple[str, ...],
-    contract: tuple[str, ...],
-    **options: Any,
-) -> Iterator[Line]:
-    from workbench.backend.device import resolve
-    from workbench.calls.case import Case, parse_dtype
-    from workbench.checking.check import check
-    from workbench.checking.variations.sweep import default_dtypes
-    from workbench.folders import write_atomically
-    from workbench.interop import kernelbench
-    from workbench.kernels.elementwise.promotion import dtype_name
-    from workbench.reporting.plots import error_plot
-
-    yield location, None, "importing it"
-    target = resolve(device)
-    options = {name: each for name, each in options.items() if each is not None}
-    options |= {"device": target, "ulps": ulp, "pin": [int(x) if x.isdecimal() else x for x in pin]}
-    options["contract"] = [*map(_contract, contract)] or None
-    if problem is not None:
-        yield location, None, f"checking it against {problem}"
-        verdict = kernelbench.check(location, problem, sizes=sizes, **options)
-        yield location, verdict.status, verdict.detail
-        return
-    function, operator, given, options["signature"] = _load(location, op, against, example, signature)
-    if example:
-        yield location, None, f"checking it on {example} and its variations"
-        is_build = callable(given) and not isinstance(given, Case)
-        verdict = check(
-            function, operator, example=Case(name=example, build=given) if is_build else given, **options
-        )
-        yield location, verdict.status, verdict.detail
-        return
-    errors = {}
-    for dtype in [*map(parse_dtype, dtypes)] or default_dtypes(operator, target):
-        yield dtype_name(dtype), None, f"checking {location}"
-        verdict = check(function, operator, dtype, **options)
-        yield dtype_name(dtype), verdict.status, verdict.detail
-        errors[verdict.title] = verdict.errors
-    if plot:
-        yield location, None, "plotting its errors"
-        write_atomically(plot, error_plot.errors(errors).png())
-
-
-def _contract(word: str) -> Any:
-    from workbench.checking.judging import contracts
-
-    name, _, number = word.partition("=")
-    with suppress(ValueError):
-        if name == "Within":
-            return contracts.Within(float(number))
-        if name == "Indices":
-            return contracts.Indices(dim=int(number or -1))
-    if word in (plain := ("EitherZero", "FiniteInputs", "AtomicSum", "Quantised")):
-        return getattr(contracts, word)()
-    raise BadInput(f"a contract is Within=FRACTION, Indices[=DIM], {', '.join(plain)}, not {word!r}")
-
-
-def _load(
-    location: str, op: str | None, against: str | None, example: str | None, signature: str | None
-) -> tuple[Any, Any, Any, Any]:
-    """Return the function, its operator, its example and its signature."""
-    from workbench import catalog
-    from workbench.catalog.loading import load_all
-    from workbench.checking.operator import Operator, as_operator
-
-    if not (example or ":" in (against or "")):
-        return *catalog.load(location, op, against)[::-1], None, None
-    in_files = [
-        each
-        for each in (location, against, example, signature)
-        if each and (":" in each or each in (example, signature))
-    ]
-    found = dict(zip(in_files, load_all(*in_files), strict=True))
-    function = found[location] if location in found else catalog.load(location)[1]
-    if against in found:
-        reference = found[against]
-    else:
-        reference = catalog.against(against) if against else catalog.load(op or "", op)[0]
-    if not callable(function) or not (callable(reference) or isinstance(reference, Operator)):
-        raise BadInput(f"{against if callable(function) else location} is nothing to call")
-    return function, as_operator(reference), found.get(example or ""), found.get(signature or "")
+    if resolve(device).type != "cuda":
+        raise BadInput("--sanitize needs a GPU; without one, every check tests each access and race")
+    words = [each for each in sys.argv[1:] if each != "--sanitize"]
+    printed, status, detail = sanitized([sys.executable, "-m", "workbench", *words, "--format", "json"])
+    if not printed:  # The inner command has named its bad input already.
+        sys.exit(2)
+    checks = [*json.loads(printed)["checks"], {"subject": "compute-sanitizer", **_bare(status, detail)}]
+    if not is_quiet:
+        for each in checks:
+            click.echo(f"{each['subject']}: {each['status']}: {each['detail']}")
+    return checks

@@ -20,8 +20,8 @@ _ENVIRONMENT = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "WORKBENCH_NO_FENCES": "1
 _PADDING_BYTES = 1 << 18
 
 
-def sanitized(command: Sequence[str]) -> tuple[int, str, str]:
-    """Return the command's exit status, and the sanitizer's verdict with its detail."""
+def sanitized(command: Sequence[str]) -> tuple[str, str, str]:
+    """Return what the command printed, and the sanitizer's verdict with its detail."""
     tool = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path="/usr/local/cuda/bin")
     if tool is None:
         raise BadInput("compute-sanitizer was not found; it comes with the CUDA toolkit, in its bin folder")
@@ -29,8 +29,9 @@ def sanitized(command: Sequence[str]) -> tuple[int, str, str]:
         log = Path(folder) / "log"
         log.touch()
         words = [tool, *_OPTIONS.split(), f"--padding={_PADDING_BYTES}", f"--log-file={log}", *command]
-        done, _ = processes.run(words, env=os.environ | _ENVIRONMENT)
-        return done.returncode, *verdict_in(log.read_text(errors="replace"))
+        with (printed := Path(folder) / "printed").open("w") as file:
+            processes.run(words, env=os.environ | _ENVIRONMENT, stdout=file)
+        return printed.read_text(), *verdict_in(log.read_text(errors="replace"))
 
 
 def verdict_in(log: str) -> tuple[str, str]:

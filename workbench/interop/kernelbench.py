@@ -15,6 +15,7 @@ from torch.nn import Module
 
 import workbench as wb
 from workbench.backend.device import resolve, seeded
+from workbench.backend.emulation import pretending_on
 from workbench.backend.interpreter import running_on
 from workbench.backend.interpreter.trace import TooSlow
 from workbench.backend.torch_compat import pytree
@@ -66,8 +67,10 @@ def check(
         verdict = replace(verdict, status=NOT_RUN, detail=f"It cannot be judged: {reason}")
     elif verdict:
         verdict = _at_real_sizes(solution, posed, verdict)
-        if verdict and calls_reference(candidate, reference, posed.case.call(0, posed.device), posed.device):
-            notes.append("It calls the torch operators that it is compared with.")
+        call = posed.case.call(0, posed.device)
+        with pretending_on(posed.device):
+            if verdict and calls_reference(candidate, reference, call, posed.device):
+                notes.append("It calls the torch operators that it is compared with.")
     elif verdict.status in (WRONG, FAILED) and posed.shrunk and not passed_example:
         notes.append("If it needs one of the problem's own sizes, --pin NAME keeps that.")
     if (agrees := _by_kernelbench(candidate, reference, posed)) is not None:
@@ -93,9 +96,9 @@ def _by_kernelbench(candidate: Module, reference: Module, posed: "Problem") -> t
     if not failure.is_working(posed.device):
         return None
     # A module's call may change its buffers, and the caller's modules stay as they are.
-    with torch.no_grad(), seeded(posed.device, 0):
+    with torch.no_grad(), seeded(posed.device, 0), pretending_on(posed.device):
         wanted = evaluate(copy.deepcopy(reference), call.copy()).results
-    with torch.no_grad(), seeded(posed.device, 0):
+    with torch.no_grad(), seeded(posed.device, 0), pretending_on(posed.device):
         outcome = run(copy.deepcopy(candidate), call.copy(), posed.device)
     if outcome.fault or not wanted or exact.form_fault(outcome.results, wanted):
         return None
@@ -218,6 +221,7 @@ class Problem:
                 with (
                     suppress(BadInput),
                     torch.no_grad(),
+                    pretending_on(self.device),
                 ):  # A solution that cannot be built is for the check to report.
                     run(self.candidate(solution), call, self.device, conditions=conditions)
             except TooSlow:
@@ -251,7 +255,7 @@ class Problem:
     def _built(self, kind: Any) -> Module:
         get_init_inputs = self._file.function(self._module, "get_init_inputs")
         try:
-            with self.device, seeded(self.device, self._seed):
+            with self.device, seeded(self.device, self._seed), pretending_on(self.device):
                 arguments = get_init_inputs()
                 torch.manual_seed(self._seed)
                 module = kind(*arguments)
@@ -287,7 +291,7 @@ def _inputs(
     file: File, sizes: Mapping[str, int], twins: Mapping[str, str], device: torch.device, /, **varied: int
 ) -> Call:
     varied |= {name: varied[leader] for name, leader in twins.items()}
-    with device:
+    with device, pretending_on(file.device):
         inputs = file.function(file.run({**sizes, **varied}), "get_inputs")()
     return Call(*inputs).map(lambda x: x.to(device))
 

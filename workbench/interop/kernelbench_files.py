@@ -13,6 +13,7 @@ from typing import Any
 import cloudpickle
 import torch
 
+from workbench.backend.emulation import pretending_on
 from workbench.errors import BadInput
 
 _SIZES = "__sizes__"
@@ -26,7 +27,7 @@ class File:
     """
 
     def __init__(self, path: str | Path, device: torch.device) -> None:
-        self.path = Path(path)
+        self.path, self.device = Path(path), device
         self.numbers: dict[str, int] = {}
         if not self.path.is_file():
             raise BadInput(f"there is no file {str(path)!r}")
@@ -34,7 +35,6 @@ class File:
             self.text = decode_source(self.path.read_bytes())
             tree = ast.parse(self.text)
             tree.body = [each for statement in tree.body for each in self._overridable(statement)]
-            tree = _OnTheCpu().visit(tree) if device.type == "cpu" else tree
             self._code = compile(ast.fix_missing_locations(tree), self.path.resolve(), "exec")
         except (SyntaxError, ValueError) as error:
             raise self._not_imported(error) from error
@@ -50,7 +50,8 @@ class File:
             0, folder := str(Path(self._code.co_filename).parent)
         )  # It may import its neighbours.
         try:
-            exec(self._code, vars(module))
+            with pretending_on(self.device):
+                exec(self._code, vars(module))
         except (Exception, SystemExit) as error:
             raise self._not_imported(error) from error
         finally:
@@ -109,33 +110,3 @@ def _number(node: ast.expr) -> int | None:
             value = eval(compile(ast.Expression(node), "", "eval"))
             return value if type(value) is int else None
     return None
-
-
-class _OnTheCpu(ast.NodeTransformer):
-    """KernelBench's files take a GPU for granted, so with none the CPU answers to its name.
-
-    Kernels are not affected, since Triton reads those from the file.
-    """
-
-    def visit_Constant(self, node: ast.Constant) -> ast.AST:
-        return ast.copy_location(ast.Constant("cpu"), node) if node.value in ("cuda", "cuda:0") else node
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        if node.attr == "is_cuda" and isinstance(node.ctx, ast.Load):
-            return ast.copy_location(ast.Constant(True), node)
-        if _is_torch_cuda(node.value) and callable(getattr(torch.cpu, node.attr, None)):
-            node.value = ast.Attribute(ast.Name("torch", ast.Load()), "cpu", ast.Load())
-        return self.generic_visit(node)
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
-        if isinstance(node.func, ast.Attribute):
-            if node.func.attr == "cuda":
-                return node.func.value
-            if node.func.attr == "device" and _is_torch_cuda(node.func.value):
-                node.args, node.keywords = [ast.Constant(-1)], []  # This selects no device.
-        return node
-
-
-def _is_torch_cuda(node: ast.expr) -> bool:
-    return isinstance(node, ast.Attribute) and node.attr == "cuda" and ast.unparse(node.value) == "torch"

@@ -42,6 +42,12 @@ class Source:
     users: "Source | None" = None
     """The user's part alone, where the function has one and also calls code of the workbench."""
 
+    @property
+    def names_a_gpu(self) -> bool:
+        """Whether the code says "cuda", or uses a global such as `DEVICE` that holds that device."""
+        used = (each.__globals__.get(x) for each in self.functions for x in _global_names(each.__code__))
+        return "cuda" in self.text or any(isinstance(x, torch.device) and x.type == "cuda" for x in used)
+
 
 def source_of(function: Any) -> Source:
     """It covers helpers, constants, tables and launch settings, but no comments or line numbers."""

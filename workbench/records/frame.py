@@ -24,7 +24,7 @@ _FLAGS = ["check_only", "stale", "host_bound", "throttled", "looser", "calls_tor
 DETAILS = ["accuracy", "assembly", "profile", "tuning", "bytes", "environment"]
 _COLUMNS = ["order", *_TEXT.split(), *_FIGURES, *_ERRORS, *_FLAGS, *DETAILS, "contract", "source"]
 _COLUMNS += ["base_operator", "timed_pass", "sizes", "best_rival", "rivals", "variations", "refused"]
-_COLUMNS += ["limits", "suspects", "error_map"]
+_COLUMNS += ["limits", "suspects", "error_map", "calls"]
 _COLUMNS += ["tolerance", "files", "edited"]
 
 
@@ -33,6 +33,7 @@ def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
 
     operator: it names the pass too, so that each is summed apart. `base_operator` does not.
     files, edited: the digests of the code for which a result holds, and the files that a run found changed.
+    calls: the case's `count`, which is how often it came in a real run.
     rivals: by name, each one's status, reason, over, time_us and peak_mb.
     best_rival, over_rival: the fastest of torch.compile and the rivals that passed, and its time over ours.
     peak_mb, torch_peak_mb, compiled_peak_mb: the most memory that a call took, in millions of bytes.
@@ -66,7 +67,7 @@ def read_noting_problems(logs: str | Path, study: str) -> tuple[pd.DataFrame, li
         except (ValueError, OverflowError) as error:
             problems.append(f"{path} has a damaged result ({error}); restore it from git or delete it")
     frame = pd.DataFrame(rows, columns=_COLUMNS).astype(
-        dict.fromkeys(_FIGURES + _ERRORS, float) | dict.fromkeys(_FLAGS, bool)
+        dict.fromkeys([*_FIGURES, *_ERRORS, "calls"], float) | dict.fromkeys(_FLAGS, bool)
     )
     # A kernel that is wrong on one case has no ratio on the others, whenever those were timed.
     kernels = [frame.iteration, frame.platform, frame.base_operator]
@@ -119,6 +120,7 @@ def _row(record: Record, result: Result, order: int) -> dict[str, Any]:
         "shape": "x".join(map(str, case.shape)),
         **{name: getattr(case, name) for name in ("group", "dtype", "layout", "values", "check_only")},
         "sizes": case.sizes,
+        "calls": case.count,
         "operator": result.label,
         "base_operator": result.operator,
         **{

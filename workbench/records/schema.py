@@ -42,6 +42,7 @@ class CaseData(Model):
     out: bool = False
     bytes: int | None = None
     flops: int | None = None
+    count: int | None = None
     sizes: dict[str, int] = {}
     dtype: str = ""
     shape: list[int] = []

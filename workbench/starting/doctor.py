@@ -9,6 +9,9 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import NamedTuple
 
+TESTED = {"torch": ((2, 11), (2, 14)), "triton": ((3, 6), (3, 9))}
+"""The oldest and the newest release of each library."""
+
 
 class Finding(NamedTuple):
     subject: str
@@ -20,13 +23,14 @@ class Finding(NamedTuple):
 def examine() -> Iterator[Finding]:
     """Each subject is tried for real. torch and Triton are imported late, since they may be broken."""
     yield Finding("Python", True, f"{platform.python_version()} at {sys.executable}", True)
-    for name, least in (("torch", (2, 11)), ("triton", (3, 6))):
+    for name, (least, _) in TESTED.items():
         fix = f"Run: pip install '{name}>={least[0]}.{least[1]}'"
-        yield (finding := _try(name, partial(_library, name, least), fix, True))
+        yield (finding := _try(name, partial(_library, name), fix, True))
         if not finding.works:
             return
     yield _try("Interpreter", partial(_launch, "cpu"), "Reinstall Triton and numpy.", True)
     yield _try("Compiler", _compiler, "Unset TRITON_INTERPRET if it is set, or reinstall Triton.", True)
+    yield _try("Launches", _launch_path, "Results are the same, but each call costs the host more.")
     yield (gpu := _try("GPU", _gpu, "Kernels are checked in the interpreter, and not timed."))
     if gpu.works:
         fix = "Triton needs a C compiler and Python's headers: apt install gcc python3-dev."
@@ -45,11 +49,22 @@ def _try(subject: str, test: Callable[[], str], fix: str, essential: bool = Fals
         return Finding(subject, False, f"{cause}. {fix}".strip(), essential)
 
 
-def _library(name: str, least: tuple[int, int]) -> str:
-    found = str(import_module(name).__version__)
-    if tuple(map(int, found.split(".")[:2])) < least:
+def _library(name: str) -> str:
+    found, (least, newest) = str(import_module(name).__version__), TESTED[name]
+    release = tuple(map(int, found.split(".")[:2]))
+    if release < least:
         raise RuntimeError(f"{found} is too old")
+    if release > newest:
+        return f"{found}, which is newer than any that was tested ({newest[0]}.{newest[1]})"
     return found
+
+
+def _launch_path() -> str:
+    from workbench.backend.gpu import has_fast_path
+
+    if not has_fast_path():
+        raise RuntimeError("the slow path, through Triton's Python wrapper")
+    return "the fast path, straight to Triton's C launcher"
 
 
 def _launch(device: str) -> str:

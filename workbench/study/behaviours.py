@@ -9,6 +9,7 @@ import torch
 
 from workbench.backend.device import chip_of, seeded
 from workbench.backend.emulation import pretending
+from workbench.backend.emulation.placing import AllOnTheGpu
 from workbench.calls.case import Case
 from workbench.checking.candidate import Candidate, HardInputs
 from workbench.checking.checker import Checker
@@ -60,5 +61,6 @@ def _run(checker: Checker, candidate: Candidate, case: Case, recording: behaviou
             (operator.reference, call.map(torch.ones_like) if blind else call.copy()),
             (candidate.function, call),
         ):
-            with recording(), torch.enable_grad(), pretending(chip_of(_CPU), stand_in=checker.device.type):
+            placing = AllOnTheGpu(checker.device.type)
+            with recording(), torch.enable_grad(), pretending(chip_of(_CPU), placing=placing):
                 backward(given, variables(given), given.bind(function)())

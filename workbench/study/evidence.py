@@ -13,6 +13,7 @@ from workbench.calls.call import Call, Function
 from workbench.calls.case import Case
 from workbench.checking.candidate import Candidate
 from workbench.checking.checker import Checker
+from workbench.checking.fingerprint import fingerprint
 from workbench.errors import BadInput
 from workbench.profiling import ceilings, inspection, ncu
 from workbench.records.format import PASSED
@@ -112,7 +113,7 @@ def _timed(checker: Checker, log: Logbook, logs: Path, name: str) -> Iterator[_W
             for result in passes:
                 if isinstance(row, Case) and (old := logged.get(result.key)) and old.time_us:
                     as_run = replace(candidate, function=with_settings(candidate.function, old.settings))
-                    if same_run(old, result.updated(ran=checker.fingerprint(as_run, row))):
+                    if same_run(old, result.updated(ran=fingerprint(checker, as_run, row))):
                         yield _Work(name, as_run, row, old, result.environment)
 
 

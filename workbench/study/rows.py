@@ -8,6 +8,7 @@ import torch
 from workbench.calls.case import Case
 from workbench.checking.candidate import Candidate, HardInputs
 from workbench.checking.checker import Checker
+from workbench.checking.fingerprint import fingerprint
 from workbench.checking.judging.error_stats import ErrorStats
 from workbench.checking.reference.expected import Expected
 from workbench.checking.reference.reference_calls import calls_reference
@@ -29,7 +30,7 @@ def judged(
     if checker.sweeps_all(candidate, row):
         pending = [
             pending[0].updated(
-                ran=checker.fingerprint(candidate, row), behaviour=behaviour_of(checker, candidate, row)
+                ran=fingerprint(checker, candidate, row), behaviour=behaviour_of(checker, candidate, row)
             )
         ]
         logged = _same_run(entry, pending[0])
@@ -62,7 +63,7 @@ def with_rivals(
         except BadInput as error:
             verdict = Verdict(NOT_RUN, str(error))
         found[name] = results.rival(verdict).updated(
-            ran=checker.fingerprint(rival, case) if verdict and timed else None
+            ran=fingerprint(checker, rival, case) if verdict and timed else None
         )
         failure.require_working(checker.device)
     return [each.updated(rivals=found or None) for each in passed]
@@ -84,7 +85,7 @@ def timed(
     functions = {name: each.function for name, each in {"candidate": candidate, **right}.items()}
     done = []
     try:
-        ran = checker.fingerprint(candidate, case)
+        ran = fingerprint(checker, candidate, case)
         expected = checker.expect(candidate, case)
         for result in (each.updated(ran=ran) for each in passed):
             logged = _same_run(entry, result)

@@ -21,7 +21,6 @@ from workbench.errors import BadInput
 from workbench.profiling import ncu
 from workbench.profiling.clock import Clock
 from workbench.profiling.timing import Timer
-from workbench.provenance.refresh import current_code
 from workbench.provenance.source import source_of
 from workbench.records import importing, journal
 from workbench.records.frame import read_logs
@@ -128,7 +127,7 @@ class Study:
         candidates = [self._log.as_logged(name, each) for each in given]
         with self._log.entry(name, note, candidates, again) as entry:
             for candidate in () if self._log.skips(name) else candidates:
-                with current_code(candidate.source):
+                with self._checker.working_on(candidate):
                     self._runner.run(candidate, entry)
             entry.add(*evidence.with_assembly(self._checker, candidates, entry.results))
         return tables.just_run(entry.finished(), several_operators=len(self.operators) > 1)
@@ -154,7 +153,7 @@ class Study:
         """Return what `iterate` would, and log nothing."""
         entry = Entry()
         for candidate in self._candidates(function, None, ulps):
-            with current_code(candidate.source):
+            with self._checker.working_on(candidate):
                 self._runner.run(candidate, entry)
         return tables.just_run(entry.finished(), several_operators=len(self.operators) > 1)
 
@@ -187,7 +186,7 @@ class Study:
         candidates = [each.candidate for each in searches]
         with self._log.entry(name, note, candidates, again) as entry:
             for search in () if self._log.skips(name) else searches:
-                with current_code(search.candidate.source):
+                with self._checker.working_on(search.candidate):
                     for dtype, candidate in search.by_dtype().items():
                         found = self._run_tuned(search, candidate, entry)
                         if store:

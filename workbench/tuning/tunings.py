@@ -11,6 +11,7 @@ from workbench.backend.device import platform_of
 from workbench.calls.case import Case
 from workbench.checking.candidate import Candidate
 from workbench.checking.checker import Checker
+from workbench.checking.fingerprint import fingerprint
 from workbench.kernels.elementwise import Elementwise, winners
 from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.profiling.timing import Timer
@@ -77,7 +78,7 @@ class Tunings:
             replace(candidate, function=with_settings(candidate.function, tuning.settings)),
         )
         work = [
-            (case.as_data(), checker.setup_hash(candidate, case.build), checker.fingerprint(winner, case))
+            (case.as_data(), checker.setup_hash(candidate, case.build), fingerprint(checker, winner, case))
             for case in checker.cases(candidate)
         ]
         return source_of((candidate.source.hash, work, triton.__version__, checker.seed)).hash

@@ -14,8 +14,8 @@ from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
-from workbench.backend import emulation
 from workbench.backend.device import chip_of
+from workbench.backend.emulation import pretending, queries
 from workbench.backend.interpreter import launch as interpreter_launch
 from workbench.backend.interpreter.language import interpreted_language
 from workbench.backend.interpreter.syntax import rewritten
@@ -49,7 +49,7 @@ def interpreting() -> Iterator[None]:
 
         routes: list[Any] = [(JITFunction, "__call__", call)]
         if not torch.cuda.is_available():
-            stand_in = emulation.driver(chip_of(torch.device("cpu")), PROCESSORS)
+            stand_in = queries.driver(chip_of(torch.device("cpu")), PROCESSORS)
             routes.append((triton.runtime.driver, "_active", stand_in))
         for target, name, replacement in routes:
             undo.enter_context(patched(target, name, replacement))
@@ -61,7 +61,7 @@ def interpreting() -> Iterator[None]:
 
 @cache
 def interpret_without_gpu() -> None:
-    """If there is no GPU, run every later `kernel[grid]` in the interpreter, as a notebook's cells need."""
+    """If there is no GPU, let "cuda" mean the CPU from now on, and interpret every `kernel[grid]`."""
     if torch.cuda.is_available():
         return
 
@@ -73,6 +73,7 @@ def interpret_without_gpu() -> None:
         with interpreting():
             return Autotuner.run(tuner, *args, **kwargs)
 
+    _FOR_GOOD.enter_context(pretending(chip_of(torch.device("cpu"))))
     _FOR_GOOD.enter_context(observing(answer))
     _FOR_GOOD.enter_context(patched(Autotuner, "run", run))
 

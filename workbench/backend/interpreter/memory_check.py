@@ -15,7 +15,7 @@ from workbench.backend.interpreter import launch as interpreter_launch
 from workbench.backend.interpreter.floats import widened
 from workbench.backend.interpreter.launch import Pointer
 from workbench.backend.interpreter.memory_shadow import Clock, Shadow, span_of
-from workbench.backend.interpreter.trace import current_line
+from workbench.backend.interpreter.trace import Unsupported, current_line
 from workbench.backend.patching import patched
 
 # A pointer's type is an object that arithmetic and broadcasting hand on, so this attribute of it tells which
@@ -65,6 +65,12 @@ def checking_memory(close: CloseRaces | None = None) -> Iterator[None]:
             "create_bitcast": _cast,
             **dict.fromkeys(("create_select", "create_cat", "create_join"), _mix),
         }
+        if hasattr(type(builder), "create_atomic_load"):  # These came with Triton 3.9.
+            watchers |= {
+                "create_atomic_load": launch.atomic_load,
+                "create_atomic_store": launch.atomic_store,
+                "create_atomic_poll": launch.atomic_poll,
+            }
         with ExitStack() as undo:
             for name, watcher in watchers.items():
                 undo.enter_context(patched(builder, name, partial(watcher, getattr(builder, name))))
@@ -161,10 +167,28 @@ class _Launch:
         self._update(pointers, np.ones(pointers.data.shape, bool))
         return atomic(pointers, *rest)
 
-    def _update(self, pointers: Any, mask: Any) -> None:
-        if access := self._access("atomically updates", pointers, mask):
+    def atomic_load(self, load: Callable[..., Any], pointers: Any, mask: Any, *rest: Any) -> Any:
+        self._update(pointers, mask, "atomically reads")
+        return load(pointers, mask, *rest)
+
+    def atomic_store(
+        self, store: Callable[..., Any], pointers: Any, values: Any, mask: Any, *rest: Any
+    ) -> Any:
+        self._update(pointers, mask)
+        return store(pointers, values, mask, *rest)
+
+    def atomic_poll(self, _poll: Any, pointers: Any, expected: Any, timeout: Any, *order: Any) -> Any:
+        """No other program runs meanwhile, so one look gives the answer that waiting would."""
+        every = TensorHandle(np.ones(pointers.data.shape, bool), tl.int1)
+        matched = builder.create_atomic_load(pointers, every, *order).data == expected.data
+        if timeout is None and not matched.all():
+            raise Unsupported("way to end a poll that waits for a later program")
+        return TensorHandle(matched, tl.int1)
+
+    def _update(self, pointers: Any, mask: Any, verb: str = "atomically updates") -> None:
+        if access := self._access(verb, pointers, mask):
             argument, shadow, cells = access
-            self._require_order(argument, shadow, shadow.racing_write(cells), "atomically updates", "writes")
+            self._require_order(argument, shadow, shadow.racing_write(cells), verb, "writes")
             shadow.update(cells)
         if _active(pointers, mask).size:
             self.clock.synchronise()

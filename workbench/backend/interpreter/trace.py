@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from math import inf
+from math import inf, prod
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ KERNEL_CODES: set[CodeType] = set()
 # A loop that has gone round this often without touching new memory is waiting.
 _MOST_IDLE_ROUNDS = 1000
 _MOST_COMPARISONS, _WIDEST_VECTOR = 16, 16
+_SECONDS_FOR_PACE = 1
 _ACTIVE: list["Trace"] = []
 
 
@@ -43,6 +44,7 @@ class TooSlow(BaseException):
 class Trace:
     """The limits are set before a run, and the rest is filled in by it.
 
+    looks_ahead: whether to give up on a launch as soon as its pace shows that it will miss the deadline.
     steps: how many loads, stores and atomics there were.
     branches: the ways that each `if` went. `compared` has some of the integers that it compared.
     masks: for each access that has a mask, whether that left out a lane, as the set of the answers.
@@ -52,6 +54,7 @@ class Trace:
 
     most_steps: float = inf
     deadline: float = inf
+    looks_ahead: bool = False
     steps: int = 0
     branches: defaultdict[Line, set[bool]] = field(default_factory=lambda: defaultdict(set))
     compared: defaultdict[Line, set[tuple[int, ...]]] = field(default_factory=lambda: defaultdict(set))
@@ -61,6 +64,7 @@ class Trace:
     _operands: list[Any] = field(default_factory=list)
     _touched: set[int] = field(default_factory=set)
     _idle_rounds: int = 0
+    _start: float = field(default_factory=time.monotonic)
 
     def reached(self) -> set[tuple[str, Line, bool]]:
         tables = {"branch": self.branches, "mask": self.masks}
@@ -68,7 +72,7 @@ class Trace:
 
     def step(self, pointers: Any, mask: Any, is_load: bool) -> None:
         self.steps += 1
-        if self.steps > self.most_steps or time.monotonic() > self.deadline:
+        if self.steps > self.most_steps or self._expected_end() > self.deadline:
             raise TooSlow
         if (address := hash((builder.grid_idx, int(pointers.data.flat[0])))) not in self._touched:
             self._touched.add(address)
@@ -79,6 +83,14 @@ class Trace:
             itemsize = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
             width = _widest_vector(pointers.data, True if mask is None else mask.data, itemsize)
             self.vectors[line, is_load] = min(width, self.vectors.get((line, is_load), width))
+
+    def _expected_end(self) -> float:
+        """Programs differ in their work, so only half of what the pace predicts is counted."""
+        now = time.monotonic()
+        if not self.looks_ahead or now - self._start < _SECONDS_FOR_PACE:
+            return now
+        begun = int(np.ravel_multi_index(builder.grid_idx, builder.grid_dim)) + 1
+        return now + (now - self._start) * (prod(builder.grid_dim) / begun - 1) / 2
 
 
 @contextmanager

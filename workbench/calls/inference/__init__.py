@@ -4,7 +4,7 @@ The evidence is the parameters' names, the example's values, and what the refere
 Where that is not enough, an argument is kept fixed: a miss that is stated is better than a false alarm.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from workbench.calls import binding
@@ -25,13 +25,15 @@ def inferred(
     candidate: Function | None = None,
     named: Mapping[str, int] | None = None,
     build: Build | None = None,
+    others: Sequence[Call] = (),
 ) -> Space:
     """Complete a declared signature, or propose a whole one, and fit it to the call.
 
     candidate: its launches show whether it tells two equal sizes apart.
     named, build: a Case's sizes, and what builds its call at others.
+    others: further valid calls of the same form, which show what varies and what varies together.
     """
-    draft = Draft(call, declared or Signature(), named or {})
+    draft = Draft(call, declared or Signature(), named or {}, others)
     integers.find_roles(draft, prober)
     floats.find_roles(draft, prober)
     axes.find_sizes(draft, prober, candidate, build)

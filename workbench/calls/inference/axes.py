@@ -11,6 +11,7 @@ import torch
 from workbench.backend.ahead_of_time import without_launching
 from workbench.backend.device import chip_of
 from workbench.backend.emulation import pretending
+from workbench.backend.emulation.placing import AllOnTheGpu
 from workbench.backend.launches import Launch
 from workbench.calls import shapes
 from workbench.calls.call import Call, Function
@@ -90,10 +91,11 @@ class _Finder:
         draft, by_size = self._draft, defaultdict(list)
         for axis in draft.axes():
             if axis not in draft.labels and axis[0] not in draft.roles and draft.value(axis) > 1:
-                by_size[draft.value(axis)].append(axis)
+                by_size[draft.history(axis)].append(axis)
         stuck = []
-        for size, axes in sorted(by_size.items()):
-            free, rest = self._parted(axes, size)
+        for (size, *others), axes in sorted(by_size.items()):
+            # Axes that changed together from call to call are one size, whatever the reference tolerates.
+            free, rest = self._parted(axes, size) if {*others} <= {size} else ([], axes)
             for group in free:
                 self._name(group)
             if rest and not draft.frozen.intersection(rest):
@@ -330,7 +332,7 @@ def _launched_numbers(candidate: Function, call: Call) -> Counter[int]:
     try:
         with (
             without_launching(note, lambda _: None),
-            pretending(chip_of(torch.device("cpu")), stand_in="meta"),
+            pretending(chip_of(torch.device("cpu")), placing=AllOnTheGpu("meta")),
             torch.no_grad(),
         ):
             run()

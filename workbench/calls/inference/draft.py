@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
@@ -37,10 +37,13 @@ class Draft:
     """`labels` has the text of each axis that is more than a number, and `sizes` the value of each name.
 
     The length of some offsets counts without their first element, so that it equals their number of
-    sequences.
+    sequences. `others` are further valid calls, with the same arguments in tensors of the same ranks.
     """
 
-    def __init__(self, call: Call, declared: Signature, named: Mapping[str, int]) -> None:
+    def __init__(
+        self, call: Call, declared: Signature, named: Mapping[str, int], others: Sequence[Call] = ()
+    ) -> None:
+        self.others = [each.leaves() for each in others]
         self.call, self.declared, self.named = call, declared, named
         self.roles = binding.roles_of(declared, call)
         self.sizes = binding.sizes_of(self.roles, call, named)
@@ -73,8 +76,18 @@ class Draft:
                 yield name, TOTAL
 
     def value(self, axis: Axis) -> int:
+        return self._value_in(self.tensor(axis[0]), axis)
+
+    def history(self, axis: Axis) -> tuple[int, ...]:
+        """Return its value in the example, and then in each of the other calls."""
+        return self.value(axis), *(self._value_in(leaves[axis[0]], axis) for leaves in self.others)
+
+    def values_of(self, number: str) -> tuple[Any, ...]:
+        """Return a number's value in the example, and then in each of the other calls."""
+        return tuple(leaves[number] for leaves in (self.call.leaves(), *self.others))
+
+    def _value_in(self, x: torch.Tensor, axis: Axis) -> int:
         name, dim = axis
-        x = self.tensor(name)
         if dim == TOTAL:
             return int(x[-1])
         return x.shape[dim] - (name in self.guesses and self.guesses[name].kind is Offsets)

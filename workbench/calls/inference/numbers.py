@@ -56,17 +56,19 @@ def that_equal(size: int, draft: Draft) -> list[str]:
         and n == size
         and not _WINDOW.search(name)
         and (n >= _LEAST_UNNAMED or _SIZE.search(name))
+        and (not draft.others or draft.values_of(name) in map(draft.history, draft.axes()))
     ]
 
 
 def find_roles(draft: Draft) -> None:
     """A number only moves towards zero, which keeps a probability, a decay or a scale within its range."""
     for name, x in untold(draft).items():
+        seen = sorted(set(draft.values_of(name)))
         if type(x) is bool:
             draft.numbers[name] = [False, True]
-        elif isinstance(x, float) and 0 < x < math.inf and not _CONSTANT.search(name):
-            draft.numbers[name] = Between(float(f"{x / 4:.3g}"), x)
-        elif isinstance(x, int) and x > 1 and _WINDOW.search(name):
-            draft.numbers[name] = Between(1, x)
+        elif isinstance(x, float) and 0 < seen[0] <= seen[-1] < math.inf and not _CONSTANT.search(name):
+            draft.numbers[name] = Between(float(f"{seen[0] / 4:.3g}"), seen[-1])
+        elif isinstance(x, int) and seen[0] > 1 and _WINDOW.search(name):
+            draft.numbers[name] = Between(1, seen[-1])
         else:
-            draft.numbers[name] = [x]
+            draft.numbers[name] = seen

@@ -1,5 +1,6 @@
 """Holding a run in the interpreter to what the target GPU would have made of its launches."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +9,8 @@ from triton.runtime.errors import OutOfResources
 
 from workbench.backend import launching_rules
 from workbench.backend.device import chip_of
-from workbench.backend.interpreter.trace import Line
+from workbench.backend.interpreter.trace import Line, Trace
+from workbench.backend.launches import Launch
 from workbench.calls.call import Function
 from workbench.checking.running import failure
 from workbench.checking.running.failure import Failure
@@ -41,15 +43,18 @@ def as_on_the_chip(outcome: Outcome, function: Function, fully: bool = True) -> 
             call.function.launch_for(chip, call.inputs, call.constants)
     except Exception as error:
         return replace(outcome, fault=failure.of_error(error, function))
-    return replace(outcome, fault=outcome.fault or (_misaligned(outcome, hint) if hint else None))
+    return replace(outcome, fault=outcome.fault or misaligned(outcome.launches, outcome.trace))
 
 
-def _misaligned(outcome: Outcome, hint: Line) -> Failure | None:
+def misaligned(launches: Sequence[Launch], trace: Trace) -> Failure | None:
+    """Find an access that a false hint makes wider than its addresses allow."""
+    if not (hint := trace.notes.get("false hint")):
+        return None
     chip, compiled = chip_of(torch.device("cpu")), dict[tuple[Line, bool], int]()
-    for launch in outcome.launches:
+    for launch in launches:
         for key, width in launching_rules.vector_bytes(launch, chip).items():
             compiled[key] = min(width, compiled.get(key, width))
-    for (line, is_load), possible in outcome.trace.vectors.items():
+    for (line, is_load), possible in trace.vectors.items():
         if (width := compiled.get((Line(Path(line.file).name, line.number), is_load), 0)) > possible:
             reason = (
                 f"{name_of_line(*hint)}: this hint of alignment is false. It makes line {line.number} take "

@@ -55,7 +55,10 @@ _PLAINLY = Conditions()
 
 def conditions_for(function: Function, few_processors: bool = False) -> Conditions:
     """A launcher of kernels is written for a GPU. With few processors, a persistent kernel has to loop."""
-    if not source_of(function).kernels or is_compiled(function):
+    source = source_of(function)
+    # A module's kernels may lie in its submodules, which its source does not show.
+    may_launch = source.kernels or source.names_a_gpu or isinstance(function, torch.nn.Module)
+    if not may_launch or is_compiled(function):
         return _PLAINLY
     return Conditions(processors=PROCESSORS if few_processors else chip_of(torch.device("cpu")).processors)
 

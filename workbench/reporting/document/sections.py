@@ -61,6 +61,7 @@ def of_study(
         "checked_at": _sizes_that_ran(fresh),
         "operators": timed.base_operator.nunique(),
         "speed": speed.summary(timed),
+        "weighted": bool(timed.calls.notna().any()),
         "groups": by_group * few_groups,
         "rival_problems": _first_few(speed.rival_problems(fresh)),
         "gate": gate,

@@ -43,6 +43,7 @@ def summary(rows: pd.DataFrame, *by: str) -> str:
             "Cases": len(own),
             "Over torch": spread(own.ratio, len(own)),
             "In total": ratio(summaries.in_total(own)),
+            "Weighted by calls": ratio(summaries.weighted(own)),
             "Over the best rival": spread(own.over_rival, len(own)),
             "Best rival": _winners(own.best_rival),
             "Time over the floor": spread(own.over_floor, len(own), "max"),

@@ -14,7 +14,7 @@ from workbench.reporting.tables.display import Results
 
 _COUNTS = [PASSED, WRONG, FAILED, NOT_RUN, "stale"]
 _FIGURES = ["minimum", "geometric mean", "total", "worst over floor"]
-_OVER_RIVAL = "over the best rival"
+_OPTIONAL = ["weighted", "over the best rival"]
 _JUST_RUN = [
     *("operator", "case", "pass", "checked at", "status", "variations", "kinds", "refused"),
     *("ulp", "torch_ulp", "ratio", "low", "high", "verdict"),
@@ -33,6 +33,11 @@ def in_total(timed: pd.DataFrame) -> float:
     return float(timed.torch_us.sum(min_count=1) / timed.time_us.sum(min_count=1))
 
 
+def weighted(timed: pd.DataFrame) -> float:
+    """Divide torch's time by ours over a real run, in which each case comes as often as its count."""
+    return in_total(timed.assign(torch_us=timed.torch_us * timed.calls, time_us=timed.time_us * timed.calls))
+
+
 def counts(rows: pd.DataFrame) -> dict[str, int]:
     """Count the current results by status, and the stale ones apart."""
     statuses = selection.current(rows).status
@@ -43,6 +48,7 @@ def summary(frame: pd.DataFrame, by: Sequence[str] = ("platform", "operator")) -
     """`total` is torch's total time over ours. Stale results are only counted.
 
     Where rivals were timed, a last column has the geometric mean of the best one's time over ours.
+    Where cases have counts, `weighted` is the total with each case taken that often.
     """
     rows = []
     for key, group in frame.groupby(list(by), sort=False):
@@ -52,11 +58,12 @@ def summary(frame: pd.DataFrame, by: Sequence[str] = ("platform", "operator")) -
             geometric_mean(timed.ratio),
             in_total(timed),
             timed.over_floor.max(),
+            weighted(timed),
             geometric_mean(timed.over_rival),
         ]
         rows.append([*key, *counts(group).values(), len(timed), *ratios])
-    table = pd.DataFrame(rows, columns=[*by, *_COUNTS, "timed", *_FIGURES, _OVER_RIVAL])
-    return table if table[_OVER_RIVAL].notna().any() else table.drop(columns=_OVER_RIVAL)
+    table = pd.DataFrame(rows, columns=[*by, *_COUNTS, "timed", *_FIGURES, *_OPTIONAL])
+    return table.drop(columns=[name for name in _OPTIONAL if table[name].isna().all()])
 
 
 def all_variations(counts: Iterable[Mapping[str, int]]) -> Counter[str]:

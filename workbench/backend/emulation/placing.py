@@ -1,0 +1,81 @@
+"""Putting on the CPU the tensors that code asks to have on a GPU."""
+
+from typing import Any
+from weakref import WeakSet
+
+import torch
+from torch import Tensor
+
+from workbench.backend.modes import LastingMode
+from workbench.backend.torch_compat import has_storage, pytree
+
+
+def names_a_gpu(device: Any) -> bool:
+    if isinstance(device, str):
+        return device.partition(":")[0] == "cuda"
+    return type(device) is int or (isinstance(device, torch.device) and device.type == "cuda")
+
+
+class AllOnTheGpu(LastingMode):
+    """Every tensor counts as the GPU's, as the arguments of a check do. "cuda" means the `stand_in`."""
+
+    def __init__(self, stand_in: str = "cpu") -> None:
+        self.stand_in = stand_in
+
+    def is_on_the_gpu(self, x: Tensor) -> bool:
+        return True
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = {name: each for name, each in (kwargs or {}).items() if name != "pin_memory"}
+        if function is Tensor.cuda:
+            return args[0].to(self.stand_in)
+        if function is Tensor.pin_memory:
+            return args[0]
+        if function is Tensor.to:
+            args = [self.stand_in if names_a_gpu(each) else each for each in args]
+        if names_a_gpu(kwargs.get("device")):
+            kwargs["device"] = self.stand_in
+        return function(*args, **kwargs)
+
+
+class HostAndGpu(AllOnTheGpu):
+    """A whole program has tensors on both sides, and relies on a copy when one goes across.
+
+    So this remembers the storages that a machine with a GPU would have on its host.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._on_the_host: WeakSet[torch.UntypedStorage] = WeakSet()
+
+    def is_on_the_gpu(self, x: Tensor) -> bool:
+        with torch._C.DisableTorchFunction():
+            return not x.is_meta and not (has_storage(x) and x.untyped_storage() in self._on_the_host)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = super().__torch_function__(function, types, args, kwargs)
+        if not isinstance(result, Tensor | tuple) or isinstance(result, torch.Size):
+            return result
+        given = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        device = _destination(function, args, kwargs or {})
+        # In `x.to(other)` and `x.type_as(other)`, the other tensor decides.
+        may_move = function in (Tensor.to, Tensor.type_as)
+        deciding = given[-1:] if may_move else given
+        to_the_gpu = any(map(self.is_on_the_gpu, deciding)) if device is None else names_a_gpu(device)
+        is_unmoved = (may_move or device is not None) and given and result is given[0]
+        if is_unmoved and self.is_on_the_gpu(given[0]) != to_the_gpu:
+            result = given[0].clone()
+        if not to_the_gpu:
+            old = {x.untyped_storage() for x in given if has_storage(x)}
+            made = (x for x in pytree.tree_leaves(result) if isinstance(x, Tensor) and has_storage(x))
+            self._on_the_host |= {x.untyped_storage() for x in made} - old
+        return result
+
+
+def _destination(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Return the device that a call names, or None."""
+    if function in (Tensor.cuda, Tensor.cpu):
+        return function.__name__
+    if function is Tensor.to and len(args) > 1 and type(args[1]) in (str, int, torch.device):
+        return args[1]
+    return kwargs.get("device")

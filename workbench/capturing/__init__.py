@@ -1,0 +1,1 @@
+"""Recording the calls that a real run makes, as cases for a study."""

@@ -1,0 +1,1 @@
+"""`pytest --workbench`: the checks of each launch, inside a test suite that was written for a GPU."""

@@ -1,0 +1,109 @@
+"""The tests that cannot run without a GPU: those that are too large, and those that need CUDA itself."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from math import inf
+from typing import Any, NoReturn
+
+import pytest
+import torch
+
+from workbench.backend.modes import LastingMode, without_modes
+from workbench.backend.torch_compat import pytree
+from workbench.checking.running.fences import ALLOCATORS, is_dense, poison
+
+# The interpreter handles some millions of elements a second, and a test holds several such tensors.
+_MOST_ELEMENTS = 1 << 25
+_FROM_SIZES = {torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.randint}
+_FROM_SIZES |= {torch.arange, torch.empty_strided, torch.Tensor.new_empty, torch.Tensor.new_zeros}
+
+_REASONS = {
+    "it needs CUDA C++": (
+        r"CUDA_HOME|\bnvcc\b|Error building extension|lib(cuda|cudart|cublas\w*|torch_cuda)\.so"
+        r"|with arguments from the 'CPU' backend|No module named '[\w.]*(\._C|_cuda)'"
+    ),
+    "it needs a real GPU": (
+        r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs are available|CUDA driver|dummy base class"
+        r"|ATen_cuda|NVML|the interpreter has no"
+    ),
+    "torch cannot run it on a CPU": r"\"\w+\" not implemented for '\w+'",
+}
+
+
+def reason_to_skip(error: BaseException | None) -> str | None:
+    """Say why this error only shows that there is no GPU here, or return None."""
+    while error is not None and not isinstance(error, AssertionError | pytest.fail.Exception):
+        for reason, pattern in _REASONS.items():
+            if line := next((each for each in str(error).splitlines() if re.search(pattern, each)), None):
+                return f"workbench: {reason}: {line[:200]}"
+        error = error.__cause__ or error.__context__
+    # A build of torch that has no CUDA says so in an assertion.
+    if error is not None and str(error).startswith("Torch not compiled with CUDA"):
+        return f"workbench: it needs a real GPU: {error}"
+    return None
+
+
+@dataclass
+class Budget:
+    """The time that one test may take. The compiler's and the workbench's own do not count."""
+
+    seconds: float
+    deadline: float = inf
+
+    def start(self) -> None:
+        self.deadline = time.monotonic() + self.seconds
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            self.deadline += time.monotonic() - start
+
+    def skip(self) -> NoReturn:
+        __tracebackhide__ = True
+        too_large(f"it would take over {self.seconds:g} s (raise --workbench-seconds)")
+
+
+def too_large(reason: str) -> NoReturn:
+    __tracebackhide__ = True
+    pytest.skip(f"workbench: too large for the interpreter: {reason}")
+
+
+class Allocations(LastingMode):
+    """This poisons uninitialised tensors, and skips a test before it allocates a huge one or runs late."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        __tracebackhide__ = True
+        kwargs = kwargs or {}
+        if time.monotonic() > self._budget.deadline:
+            self._budget.deadline = inf  # The test's own cleaning up must still run.
+            self._budget.skip()
+        if function in _FROM_SIZES and _elements(function, args, kwargs) > _MOST_ELEMENTS:
+            too_large(f"it makes a tensor of over {_MOST_ELEMENTS:,} elements")
+        made = function(*args, **kwargs)
+        if function in ALLOCATORS and kwargs.get("out") is None:
+            with without_modes():
+                if is_dense(made):
+                    poison(made.detach())
+        return made
+
+
+def _elements(function: Any, args: Any, kwargs: dict[str, Any]) -> int:
+    if str(kwargs.get("device")) == "meta" or any(
+        torch.is_tensor(x) and x.is_meta for x in pytree.tree_leaves(args)
+    ):
+        return 0
+    dropped = ("generator", "out", "pin_memory")
+    options = {name: each for name, each in kwargs.items() if name not in dropped}
+    # The real call raises the same error, in its proper place.
+    with without_modes(), suppress(RuntimeError, TypeError):
+        return function(*args, **{**options, "device": "meta"}).numel()
+    return 0
