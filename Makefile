@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+NEWEST_TRITON := 3.9.0
 
-.PHONY: install browser demo lint gate quick test pytest
+.PHONY: install browser demo lint gate quick test pytest newest-triton
 
 install: $(VENV)/.installed
 
@@ -40,7 +41,14 @@ quick: install
 gate: install
 	@comment=$$($(BIN)/workbench compare logs logs); status=$$?; echo "$$comment" | sed '/^|/,$$d'; exit $$status
 
-test: lint gate pytest
+test: lint gate pytest newest-triton
 
 pytest: install browser
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
+
+# The backend leans on Triton's internals, so its quick tests also run on a release that is newer than the pinned one.
+newest-triton: $(VENV)/triton-$(NEWEST_TRITON)
+	PYTHONPATH=$(abspath $<) $(BIN)/pytest -q -p no:cacheprovider -m "not slow and not gpu" tests/backend
+
+$(VENV)/triton-$(NEWEST_TRITON): | install
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ triton==$(NEWEST_TRITON)

@@ -136,7 +136,7 @@ def test_a_study_logs_the_counts_and_varies_one_case_of_a_kind(tmp_path):
     study = wb.Study(
         "captured", lambda x: x.softmax(-1), calls.cases(), logs=tmp_path, device="cpu", budget=4
     )
-    study.run("same", lambda x: x.softmax(-1))
+    study.iterate("same", lambda x: x.softmax(-1))
     rows = wb.read_logs(tmp_path, "captured").query("not check_only")
     assert rows.calls.tolist() == [3, 1] and [bool(each) for each in rows.variations] == [True, False]
     assert weighted(rows.assign(torch_us=[2.0, 10.0], time_us=[1.0, 13.0])) == 1.0

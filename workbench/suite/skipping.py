@@ -35,14 +35,17 @@ _REASONS = {
 
 def reason_to_skip(error: BaseException | None) -> str | None:
     """Say why this error only shows that there is no GPU here, or return None."""
-    while error is not None and not isinstance(error, AssertionError | pytest.fail.Exception):
-        for reason, pattern in _REASONS.items():
-            if line := next((each for each in str(error).splitlines() if re.search(pattern, each)), None):
-                return f"workbench: {reason}: {line[:200]}"
-        error = error.__cause__ or error.__context__
-    # A build of torch that has no CUDA says so in an assertion.
-    if error is not None and str(error).startswith("Torch not compiled with CUDA"):
-        return f"workbench: it needs a real GPU: {error}"
+    # A failed comparison is a verdict, whatever it says. Only torch's assertion that it lacks CUDA is not.
+    is_verdict = isinstance(error, AssertionError | pytest.fail.Exception) and "not compiled" not in str(
+        error
+    )
+    if error is None or is_verdict:
+        return None
+    if inner := reason_to_skip(error.__cause__ or error.__context__):
+        return inner
+    for reason, pattern in _REASONS.items():
+        if line := next((each for each in str(error).splitlines() if re.search(pattern, each)), None):
+            return f"workbench: {reason}: {line[:200]}"
     return None
 
 
