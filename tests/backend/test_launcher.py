@@ -28,6 +28,7 @@ def launches(monkeypatch):
     utils = SimpleNamespace(
         launch=launch,
         build_signature_metadata=tuple,
+        unload_module=lambda _: None,
         load_binary=lambda *_: ("module", "function", 32, 0, 1024),
         get_device_properties=lambda _: {"max_shared_mem": 1 << 16},
     )

@@ -71,7 +71,7 @@ def forms_of(tensors: Sequence[torch.Tensor]) -> list[TensorForm]:
     """Describe these tensors, with the values of those that may be indices."""
     starts: dict[torch.UntypedStorage, int] = {}
     for x in tensors:
-        start = x.storage_offset() * x.itemsize // _ALIGNMENT * _ALIGNMENT
+        start = int(x.storage_offset()) * x.itemsize // _ALIGNMENT * _ALIGNMENT
         starts[x.untyped_storage()] = min(start, starts.get(x.untyped_storage(), start))
     has_gpu = any(not x.is_cpu for x in tensors)
     return [
