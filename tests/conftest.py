@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from workbench.backend import interpreter
 from workbench.kernels.elementwise import geometry
 
 # Tests run side by side, and torch's threads would spin while they wait for each other's cores.
@@ -57,6 +58,14 @@ def _gpu_memory_returned():
     """The workers share one GPU, which the memory that torch caches for each of them would fill."""
     yield
     torch.cuda.empty_cache()
+
+
+@pytest.fixture(autouse=True)
+def _no_lasting_pretence():
+    """The manual's and the templates' cells call `interpret_without_gpu`, which lasts for the process."""
+    yield
+    interpreter._FOR_GOOD.close()
+    interpreter.interpret_without_gpu.cache_clear()
 
 
 @pytest.fixture

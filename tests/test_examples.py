@@ -28,7 +28,7 @@ def test_an_install_takes_at_most_6_mb_with_its_bytecode(files, tmp_path):
 
 
 def test_the_packed_logs_lack_only_the_samples(files, tmp_path, monkeypatch):
-    monkeypatch.setattr(examples, "LOGS", files["workbench/logs/lcm.zip"].parent)
+    monkeypatch.setattr(examples, "LOGS", files["workbench/logs/lcm.tar.xz"].parent)
     examples.add_all(tmp_path)
     committed = [x for x in ROOT.glob("logs/*/**/*.json") if not x.name.startswith("cpu.")]
     committed = [x for x in committed if f"workbench/notebooks/{x.relative_to(ROOT).parts[1]}.ipynb" in files]
@@ -48,7 +48,9 @@ def test_what_a_run_left_in_the_checkout_is_not_packed(tmp_path, monkeypatch):
         (path := tmp_path / "logs" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text("{}")
     monkeypatch.setattr(examples, "LOGS", tmp_path / "logs")
-    assert [x for x in examples.for_wheel(tmp_path).values() if "/logs/" in x] == ["workbench/logs/lcm.zip"]
+    assert [x for x in examples.for_wheel(tmp_path).values() if "/logs/" in x] == [
+        "workbench/logs/lcm.tar.xz"
+    ]
     monkeypatch.setattr(examples, "LOGS", tmp_path)
     examples.add_logs("lcm", tmp_path / "new")
     assert sorted(each.name for each in tmp_path.glob("new/**/*.json")) == ["gpu.json", "manifest.json"]

@@ -89,7 +89,7 @@ def test_the_examples_run(page, folder):
             assert yaml.safe_load(code)["jobs"]
     for study in [each for each in scope.values() if type(each).__name__ == "Study"]:
         assert set(study.results().status) == {"passed"}
-    if "verdict" in scope and page.stem != "README":
+    if "verdict" in scope and page.stem not in ("README", "faults"):
         assert scope["verdict"], scope["verdict"].detail
 
 

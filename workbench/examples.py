@@ -5,9 +5,10 @@ The build runs this module, so it imports only the standard library.
 
 import json
 import shutil
+import tarfile
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 _PACKAGE = Path(__file__).parent
 _ROOT = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
@@ -17,7 +18,7 @@ _LOCAL = ("*.ipynb", "cpu.*", ".*")  # Runs in a checkout leave these behind.
 
 def add_logs(study: str, logs: Path) -> None:
     """Copy a built-in study's logs into a folder that has none for it."""
-    source = next((each for each in LOGS.iterdir() if each.name in (study, f"{study}.zip")), None)
+    source = next((each for each in LOGS.iterdir() if each.name in (study, f"{study}.tar.xz")), None)
     if source and not (logs / study).exists():
         logs.mkdir(parents=True, exist_ok=True)
         # An interrupted copy must not pass for a whole one.
@@ -27,7 +28,7 @@ def add_logs(study: str, logs: Path) -> None:
                 skipped = shutil.ignore_patterns(*_LOCAL)
                 shutil.copytree(source, copy, ignore=skipped, copy_function=shutil.copyfile)
             else:
-                shutil.unpack_archive(source, copy)
+                _unpack(source, copy)
             copy.rename(logs / study)
 
 
@@ -46,19 +47,28 @@ def for_wheel(scratch: Path) -> dict[str, str]:
     for notebook in sorted(NOTEBOOKS.glob("*.ipynb")):
         files[str(notebook)] = f"workbench/notebooks/{notebook.name}"
         if (LOGS / notebook.stem / "manifest.json").exists():
-            _pack(LOGS / notebook.stem, archive := scratch / f"{notebook.stem}.zip")
+            _pack(LOGS / notebook.stem, archive := scratch / f"{notebook.stem}.tar.xz")
             files[str(archive)] = f"workbench/logs/{archive.name}"
     return files
 
 
 def _pack(folder: Path, archive: Path) -> None:
     """Leave out the exported reports and the raw samples, which are most of the bytes and in no plot."""
-    with ZipFile(archive, "w") as packed:
+    with tarfile.open(archive, "w:xz") as packed:
         for path in sorted(folder.rglob("*.json")):
             if not any(map(path.match, _LOCAL)):
                 document = json.loads(path.read_bytes())
                 for result in document.get("results", ()):
                     result.pop("samples_us", None)
-                # A ZipInfo has a fixed date, so that the same logs always give the same wheel.
-                entry = ZipInfo(path.relative_to(folder).as_posix())
-                packed.writestr(entry, json.dumps(document, indent=1) + "\n", ZIP_DEFLATED)
+                # A TarInfo has a fixed date, so that the same logs always give the same wheel.
+                entry = tarfile.TarInfo(path.relative_to(folder).as_posix())
+                entry.size = len(content := (json.dumps(document, indent=1) + "\n").encode())
+                packed.addfile(entry, BytesIO(content))
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    with tarfile.open(archive) as packed:
+        for entry in packed:
+            if content := packed.extractfile(entry):
+                (path := folder / entry.name).parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content.read())

@@ -6,6 +6,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from packaging.version import Version
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from workbench.calls.call import Call
@@ -164,6 +165,8 @@ def routes(x, pair, table, descriptor, shift, HOW: tl.constexpr):
     ],
 )
 def test_every_route_to_memory(how, words):
+    if how == "block pointer" and Version(triton.__version__) >= Version("3.9"):
+        pytest.skip("Triton 3.9 has no block pointers")
     elsewhere = torch.zeros(8)
     pair = torch.zeros(4), triton.reinterpret(torch.zeros(4, dtype=torch.int32), tl.float32)
     arguments = torch.zeros(4), pair, torch.tensor([elsewhere.data_ptr()])
@@ -172,3 +175,18 @@ def test_every_route_to_memory(how, words):
     assert fault(routes, (1, 1), *arguments, descriptor, 4, how) == (
         words and f"program (0, 0) {words} at offset 4, out of bounds: its offsets are 0 to 3"
     )
+
+
+@triton.jit
+def handing_on(data, flag, out):
+    if tl.program_id(0) == 0:
+        tl.store(data, 5.0)
+        tl.atomic_store(flag, 1)
+    elif tl.atomic_load(flag) == 1:
+        tl.store(out, tl.load(data))
+
+
+@pytest.mark.skipif(not hasattr(tl, "atomic_store"), reason="needs Triton 3.9")
+def test_an_atomic_store_and_load_order_two_programs():
+    data, flag, out = torch.zeros(1), torch.zeros(1, dtype=torch.int32), torch.zeros(1)
+    assert fault(handing_on, (2,), data, flag, out) is None and out.item() == 5

@@ -35,7 +35,7 @@ def test_shipped_operators_pass_in_every_layout(name, device):
 
 @wb.elementwise
 def minus(x):
-    return -x
+    return 0 - x
 
 
 @wb.elementwise

@@ -21,6 +21,7 @@ _ACCESS = re.compile(
     r"\b(?:ld|st|atom|red)\.global\S*?(?:\.v(\d))?\.[a-z]+(\d+)\s"
     r"|cp\.async\.c[ag]\S*\s.*?,.*?, *(\w+)"
 )
+_INLINE_ASSEMBLY = re.compile(r"begin inline asm.*?end inline asm", re.DOTALL)
 # A launcher may make thousands of launches of one binary.
 _ACCEPTED: set[tuple[Any, ...]] = set()
 
@@ -73,6 +74,8 @@ def vector_bytes(launch: Launch, chip: Chip) -> dict[tuple[Line, bool], int]:
         ptx = compile_launch(launch, chip).asm.get("ptx", "")
     files = dict(re.findall(r'\.file\s+(\d+) "([^"]*)"', ptx))
     widths, line = defaultdict(list), Line("", 0)
+    # Triton 3.8 counts the lines of an inline assembly as if they were further lines of the kernel.
+    ptx = _INLINE_ASSEMBLY.sub(lambda found: re.sub(r"\.loc.*", "", found[0]), ptx)
     for text in ptx.splitlines():
         if place := re.match(r"\s*\.loc\s+(\d+) (\d+)", text):
             line = Line(Path(files.get(place[1], "")).name, int(place[2]))

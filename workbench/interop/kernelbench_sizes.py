@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from workbench.backend.device import memory_of, seeded
+from workbench.backend.emulation import pretending_on
 from workbench.backend.modules import state_of
 from workbench.backend.operators import Intercepting
 from workbench.backend.torch_compat import pytree
@@ -173,7 +174,7 @@ def _tried(file: File, sizes: Numbers, device: torch.device) -> _Trial:
     state: Shapes = ()
     arguments = error = ""
     try:
-        with device, Intercepting(note):
+        with pretending_on(file.device), device, Intercepting(note):
             module = file.run(sizes)
             get_inputs, get_init_inputs, kind = (file.function(module, each) for each in _DEFINED)
             given = get_inputs()

@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -22,6 +22,8 @@ from workbench.backend.torch_compat import compile_options
 from workbench.provenance.installed import is_installed
 
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
+# A study hashes the same functions for each of its cases, so their trees are kept.
+_MOST_TREES = 1024
 _QUOTES, _HIDDEN_QUOTES = "'\"", "\N{PRIME}\N{DOUBLE PRIME}"
 # These are recorded by version, and not by source.
 _LIBRARIES = (
@@ -206,6 +208,7 @@ def _own_attributes(value: Any) -> dict[str, Any]:
     return {name: each for name, each in every.items() if not name.startswith("_")}
 
 
+@lru_cache(maxsize=_MOST_TREES)
 def _normalised(tree: ast.AST) -> str:
     """`ast.unparse`, but Python releases differ in how they quote an f-string that holds strings.
 
@@ -247,18 +250,23 @@ def _parse(function: FunctionType) -> tuple[str, ast.AST | None]:
     with suppress(OSError, SyntaxError, StopIteration):
         if function.__name__ == "<lambda>":
             return _parse_lambda(function)
-        text = textwrap.dedent(inspect.getsource(function))
-        tree = next(node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef))
-        tree.decorator_list = []
-        if ast.get_docstring(tree) is not None:
-            tree.body = tree.body[1:] or [ast.Pass()]
-        return text.rstrip(), tree
+        return _parse_definition(inspect.getsource(function))
     code = function.__code__
     constants = [each for each in code.co_consts if not inspect.iscode(each)]
     return (
         f"# {function.__name__}: no source; bytecode {_digest(code.co_code)} {constants} {code.co_names}",
         None,
     )
+
+
+@lru_cache(maxsize=_MOST_TREES)
+def _parse_definition(source: str) -> tuple[str, ast.AST]:
+    text = textwrap.dedent(source)
+    tree = next(node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef))
+    tree.decorator_list = []
+    if ast.get_docstring(tree) is not None:
+        tree.body = tree.body[1:] or [ast.Pass()]
+    return text.rstrip(), tree
 
 
 def _parse_lambda(function: FunctionType) -> tuple[str, ast.AST]:
@@ -299,9 +307,14 @@ def _references(function: FunctionType, tree: ast.AST | None) -> Iterator[tuple[
             return getattr(owner, node.attr, None) if ours or not library else None
         return None
 
-    for node in ast.walk(tree) if tree else map(ast.Name, sorted(used)):
+    for node in _names_in(tree) if tree else map(ast.Name, sorted(used)):
         if (value := resolve(node)) is not None:
             yield ast.unparse(node), value
+
+
+@lru_cache(maxsize=_MOST_TREES)
+def _names_in(tree: ast.AST) -> list[ast.AST]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Name | ast.Attribute)]
 
 
 def _global_names(code: Any) -> set[str]:

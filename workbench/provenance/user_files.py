@@ -15,6 +15,8 @@ from workbench.records import journal
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
+# Python itself loads these, on some machines and not on others.
+_STARTUP = ("sitecustomize", "usercustomize")
 _loaded: dict[Path, tuple[Any, str]] = {}
 
 
@@ -76,7 +78,8 @@ def _loaded_files(root: Path) -> dict[Path, str]:
             file, spec = names.get("__file__"), names.get("__spec__")
             # The engine is recorded by version, also in a checkout of the workbench itself.
             ours = spec and spec.name.partition(".")[0] == _PACKAGE.name
-            if not ours and _is_users(file, root):
+            is_of_the_machine = spec and spec.name in _STARTUP
+            if not ours and not is_of_the_machine and _is_users(file, root):
                 path = Path(file).resolve()
                 if any(map(path.is_relative_to, folders)) and path.suffix == ".py":
                     files[path] = _as_loaded(path, spec)

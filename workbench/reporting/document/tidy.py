@@ -9,7 +9,7 @@ from workbench.reporting.tables import rivals, selection, summaries
 
 _FACTS = ("torch", "triton", "driver", "commit", "date")
 _ADDED = [*OPTIONAL_FIGURES, "base_operator", "timed_pass", "sizes", "best_rival", "variations", "refused"]
-_ADDED += ["tolerance", "limits", "suspects", "error_map"]
+_ADDED += ["tolerance", "limits", "suspects", "error_map", "calls"]
 
 
 def as_csv(frames: Mapping[str, pd.DataFrame]) -> str:
@@ -41,7 +41,7 @@ def _added(frame: pd.DataFrame) -> pd.DataFrame:
         "variations": frame.variations.map(summaries.kinds),
         "refused": frame.refused.map("; ".join),
         "limits": frame.limits.map("; ".join),
-        **{name: frame[name] for name in ("tolerance", "best_rival", *OPTIONAL_FIGURES)},
+        **{name: frame[name] for name in ("tolerance", "best_rival", "calls", *OPTIONAL_FIGURES)},
     }
     for name, own in rivals.table(frame).groupby("rival", sort=False):
         texts = {
