@@ -6,9 +6,10 @@ from contextlib import contextmanager
 import torch
 from torch.utils._pytree import tree_leaves
 
+from tests.support import NOT_ELEMENTWISE
 from workbench import aten, ops
 
-OVERRIDDEN = set(ops.__all__) - {"exp10", "override", "remquo", "rms_norm", "cross_entropy"}
+OVERRIDDEN = set(ops.__all__) - {"exp10", "override", "remquo", *NOT_ELEMENTWISE}
 
 
 @contextmanager

@@ -78,3 +78,6 @@ def result(case="c", time=10.0, torch_time=20.0, operator="op", source_hash="h1"
 
 
 GPU = {"device": "Test GPU", "profile": "nvidia"}
+
+
+NOT_ELEMENTWISE = ("rms_norm", "cross_entropy", "linear_cross_entropy", "paged_attention")

@@ -7,7 +7,7 @@ import triton.language as tl
 from triton.compiler import ASTSource
 
 import workbench as wb
-from tests.support import FLOATS, INTEGERS, assert_same, python
+from tests.support import FLOATS, INTEGERS, NOT_ELEMENTWISE, assert_same, python
 from workbench import catalog, language, ops
 from workbench.backend.interpreter import running_on
 from workbench.backend.program import target_named
@@ -52,7 +52,7 @@ def launcher(function, fusion=True, quotient=False):
 
 
 def test_every_operator_is_there():
-    assert set(language.__all__) == set(ops.__all__) - {"override", "rms_norm", "cross_entropy"}
+    assert set(language.__all__) == set(ops.__all__) - {"override", *NOT_ELEMENTWISE}
 
 
 @pytest.mark.parametrize(("name", "dtype"), OPERATORS, ids=str)

@@ -29,6 +29,7 @@ PARAMETERS = {
     "rms_norm": "-p shapes 8x96 -p more_shapes 4x768 -p variations 0",
     "cross_entropy": "-p shapes 4x4099 -p more_shapes 8x1000 -p variations 0",
     "matmul": "-p sides 144 -p variations 0",
+    "capture": "-p prompts 2x5,1x9 -p new_tokens 3 -p variations 0",
     "ninetoothed": "-p dtypes float16",
     "ninetoothed_operators": "-p operators lcm -p dtypes int8",
 }

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from tests.support import FLOATS, INTEGERS, assert_same, python
+from tests.support import FLOATS, INTEGERS, NOT_ELEMENTWISE, assert_same, python
 from workbench import catalog, ops
 
 pytestmark = pytest.mark.slow
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 def test_torchs_own_samples(device):
     finished = python("-m", "tests.test_opinfo", device.type)
     assert finished.returncode == 0, finished.stderr[-3000:]
-    unlike_torchs = {"exp10", "override", "remquo", "rms_norm", "cross_entropy"}
+    unlike_torchs = {"exp10", "override", "remquo", *NOT_ELEMENTWISE}
     assert set(finished.stdout.splitlines()[-1].split()) == set(ops.__all__) - unlike_torchs
 
 

@@ -17,7 +17,9 @@ from workbench.kernels.digamma import digamma as _digamma
 from workbench.kernels.gcd import gcd as _gcd
 from workbench.kernels.lcm import lcm as _lcm
 from workbench.kernels.lgamma.tabled import lgamma as _lgamma
+from workbench.kernels.linear_cross_entropy.function import loss as _loss_of_a_layer
 from workbench.kernels.nextafter import nextafter as _nextafter
+from workbench.kernels.paged_attention.launching import attention
 from workbench.kernels.rad2deg import rad2deg as _rad2deg
 from workbench.kernels.remquo import remquo as _remquo
 from workbench.kernels.rms_norm import normalise
@@ -34,11 +36,13 @@ __all__ = [
     "gcd",
     "lcm",
     "lgamma",
+    "linear_cross_entropy",
     "log",
     "log2",
     "log10",
     "nextafter",
     "override",
+    "paged_attention",
     "rad2deg",
     "reciprocal",
     "remquo",
@@ -208,6 +212,35 @@ def remquo(
 ) -> tuple[Tensor, Tensor]:
     """C's remainder `x - n * y` for the nearest integer n, and n's sign and low 31 bits as int32."""
     return _remquo(x, y, out=out)
+
+
+def paged_attention(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    block_table: Tensor,
+    seq_lens: Tensor,
+    scale: float | None = None,
+    window: int | None = None,
+) -> Tensor:
+    """Attend with one query for each sequence over its keys in a paged cache. It has no gradient.
+
+    q is [seqs, heads, dim], and each cache [pages, page, kv_heads, dim]. Token t of sequence s lies in page
+    `block_table[s, t // page]`. With a `window`, only a sequence's last so many tokens count.
+    """
+    return attention(q, k_cache, v_cache, block_table, seq_lens, scale, window)
+
+
+def linear_cross_entropy(
+    x: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """`cross_entropy((x @ weight.T).float(), target)`, without ever holding all the logits."""
+    return _loss_of_a_layer(x, weight, target, ignore_index, reduction, label_smoothing)
 
 
 def override() -> AbstractContextManager[None]:

@@ -103,6 +103,12 @@ def test_a_move_to_the_gpu_copies():
     assert not host.is_cuda and not host.any()
 
 
+def test_torchs_own_sums_are_as_exact_as_a_gpus():
+    table = torch.zeros(1, 4, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+    torch.nn.functional.embedding(torch.zeros(1024, dtype=torch.long, device="cuda"), table).sum().backward()
+    assert table.grad.tolist() == [[1024] * 4]
+
+
 def test_huge():
     doubled(torch.randn(1 << 28, device="cuda"))
 

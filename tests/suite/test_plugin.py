@@ -41,6 +41,7 @@ def without_a_gpu(tmp_path_factory):
     [
         ("test_double[]", "passed", ""),
         ("test_gather", "passed", ""),
+        ("test_torchs_own_sums_are_as_exact_as_a_gpus", "passed", ""),
         ("test_autotuned", "passed", ""),
         ("test_a_move_to_the_gpu_copies", "passed", ""),
         ("test_double[reads]", "failure", f":{line_of('the stray read')}: in double, program 2 reads x at"),

@@ -19,6 +19,7 @@ from workbench.suite.findings import Findings
 from workbench.suite.skipping import Budget, reason_to_skip
 from workbench.suite.watching import InTheInterpreter, OnTheGpu, Watcher
 
+_OURS = "workbench: "
 _FROM_A_WORKER = "workbench_findings"
 
 
@@ -77,8 +78,10 @@ class _Hooks:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> Generator[None, Any, Any]:
         report = yield
-        if report.failed and call.excinfo and (reason := self._reason_to_skip(call.excinfo.value)):
-            file, line, _ = item.reportinfo()
+        file, line, _ = item.reportinfo()
+        if report.skipped and isinstance(report.longrepr, tuple) and _OURS in report.longrepr[2]:
+            report.longrepr = (os.fspath(file), (line or 0) + 1, report.longrepr[2])
+        elif report.failed and call.excinfo and (reason := self._reason_to_skip(call.excinfo.value)):
             report.outcome, report.longrepr = "skipped", (os.fspath(file), (line or 0) + 1, reason)
         elif report.failed and (unwritten := self._watcher.unwritten()):
             report.sections.append(("workbench", "\n".join(unwritten)))

@@ -1,5 +1,6 @@
 """The tests that cannot run without a GPU: those that are too large, and those that need CUDA itself."""
 
+import ctypes
 import re
 import time
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import torch
 
 from workbench.backend.modes import LastingMode, without_modes
 from workbench.backend.torch_compat import pytree
-from workbench.checking.running.fences import ALLOCATORS, is_dense, poison
+from workbench.checking.running.fences import ALLOCATORS, POISONS, is_dense
 
 # The interpreter handles some millions of elements a second, and a test holds several such tensors.
 _MOST_ELEMENTS = 1 << 25
@@ -95,7 +96,7 @@ class Allocations(LastingMode):
         if function in ALLOCATORS and kwargs.get("out") is None:
             with without_modes():
                 if is_dense(made):
-                    poison(made.detach())
+                    ctypes.memset(made.data_ptr(), POISONS[0], made.untyped_storage().nbytes())
         return made
 
 

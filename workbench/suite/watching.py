@@ -7,8 +7,10 @@ from contextlib import AbstractContextManager
 from math import inf
 from typing import Any, NoReturn
 
+import numpy as np
 import pytest
 import torch
+from numpy.lib.stride_tricks import as_strided
 from triton.runtime.errors import InterpreterError
 
 from workbench.backend import launching_rules
@@ -16,9 +18,11 @@ from workbench.backend.device import Chip
 from workbench.backend.interpreter import interpreting
 from workbench.backend.interpreter import launch as interpreter_launch
 from workbench.backend.interpreter.memory_check import CloseRaces, MemoryFault, checking_memory
+from workbench.backend.interpreter.memory_shadow import memory_of
 from workbench.backend.interpreter.trace import Line, TooSlow, Trace, tracing
 from workbench.backend.launches import Launch
 from workbench.backend.modes import without_modes
+from workbench.backend.patching import patched
 from workbench.backend.stand_ins import Loaded
 from workbench.checking.production.launch_limits import limits_of
 from workbench.checking.running.fences import POISONS, Fenced, is_dense, is_poison
@@ -143,6 +147,7 @@ class OnTheGpu(Watcher):
     def __init__(self) -> None:
         super().__init__()
         self._fences = _GpuFences(POISONS[0], keeps=False)
+        self._is_looking = False
 
     def watching_memory(self) -> AbstractContextManager[Any]:
         return self._fences
@@ -150,9 +155,10 @@ class OnTheGpu(Watcher):
     def launch(self, launch: Launch, proceed: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
         # Looking at the fences would synchronise, which a CUDA graph that is being recorded forbids.
-        if launch.warmup or torch.cuda.is_current_stream_capturing():
+        if launch.warmup or self._is_looking or torch.cuda.is_current_stream_capturing():
             return proceed()
-        with without_modes():
+        # A library may have replaced torch's operators, so looking at a tensor may launch its kernels.
+        with without_modes(), patched(self, "_is_looking", True):
             found = self._count(launch)
             before = {name: _poisoned(x) for name, x in launch.tensors.items()}
             compiled = proceed()
@@ -168,7 +174,12 @@ _FOR_THE_LINE = 'To find the line, run this test with CUDA_VISIBLE_DEVICES=""'
 
 
 def _poisoned(x: torch.Tensor) -> int:
-    return int(is_poison(x.detach()).sum())
+    if not x.is_cpu:
+        return int(is_poison(x.detach()).sum())
+    if x.itemsize not in (2, 4, 8) or not x.numel():
+        return 0
+    elements = as_strided(memory_of(x), x.shape, [stride * x.itemsize for stride in x.stride()])
+    return int(np.count_nonzero(elements == int.from_bytes(bytes([POISONS[0]] * x.itemsize))))
 
 
 def _fail(line: Line, reason: str) -> NoReturn:

@@ -6,6 +6,7 @@ from weakref import WeakSet
 import torch
 from torch import Tensor
 
+from workbench.backend.emulation.summing import as_on_a_gpu
 from workbench.backend.modes import LastingMode
 from workbench.backend.torch_compat import has_storage, pytree
 
@@ -53,7 +54,7 @@ class HostAndGpu(AllOnTheGpu):
             return not x.is_meta and not (has_storage(x) and x.untyped_storage() in self._on_the_host)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = super().__torch_function__(function, types, args, kwargs)
+        result = super().__torch_function__(as_on_a_gpu(function), types, args, kwargs)
         if not isinstance(result, Tensor | tuple) or isinstance(result, torch.Size):
             return result
         given = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Tensor)]

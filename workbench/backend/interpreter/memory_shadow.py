@@ -24,6 +24,13 @@ def span_of(tensor: torch.Tensor) -> tuple[int, int]:
     return tensor.data_ptr(), tensor.data_ptr() + ((last + 1) * tensor.itemsize if tensor.numel() else 0)
 
 
+def memory_of(tensor: torch.Tensor) -> np.ndarray:
+    """View a CPU tensor's span as integers, without torch's operators, which a library may replace."""
+    start, end = span_of(tensor)
+    span = memoryview((ctypes.c_char * (end - start)).from_address(start))
+    return np.frombuffer(span, f"i{min(tensor.itemsize, 8)}")
+
+
 class Clock:
     """Periods are numbered from 1, so that 0 can stand for never."""
 

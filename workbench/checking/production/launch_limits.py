@@ -15,10 +15,12 @@ import torch
 import triton
 
 from workbench.backend.interpreter.far_programs import Break, Broken, Probe, probing
+from workbench.backend.interpreter.memory_shadow import memory_of
 from workbench.backend.interpreter.trace import Line
 from workbench.backend.launches import GRID_LIMITS, Launch
 
 _MOST_SECONDS = 3
+_INDICES = (torch.int32, torch.int64)
 _INT32 = 2**31 - 1
 # A limit is rounded down to so many leading bits, which takes few probes to find.
 _BITS = 5
@@ -57,10 +59,10 @@ def limits_of(launch: Launch) -> Iterator[LaunchLimit]:
             words = f"a grid has at most {most:,} {name}"
             yield LaunchLimit(name, most, code.co_filename, code.co_firstlineno, words)
     for argument, x in launch.tensors.items():
-        if x.dtype in (torch.int32, torch.int64) and x.numel():
+        if x in prober.integers:
             # The largest of all int32 values would wrap in any kernel that adds to it.
             name, fate = f"as a value in {argument}", partial(prober.with_values, x)
-            if limit := prober.limit(name, max(1, int(x.max())), _INT32 // 2, fate):
+            if limit := prober.limit(name, max(1, int(prober.integers[x].max())), _INT32 // 2, fate):
                 yield limit
 
 
@@ -68,6 +70,7 @@ class _Prober:
     def __init__(self, launch: Launch, deadline: float) -> None:
         self._launch, self._deadline = launch, deadline
         self.intended: set[Line] = set()
+        self.integers = {x: _values(x) for x in launch.tensors.values() if x.dtype in _INDICES and x.numel()}
 
     def limit(
         self, name: str, now: int, most: int, fate: Callable[[int], Break | None]
@@ -102,13 +105,13 @@ class _Prober:
 
     def with_values(self, tensor: torch.Tensor, n: int) -> Break | None:
         """All its values move up together, so that offsets keep their lengths. Padding stays negative."""
-        return self.fate(self._launch, tensor, n - int(tensor.max()))
+        return self.fate(self._launch, tensor, n - int(self.integers[tensor].max()))
 
     def fate(self, launch: Launch, shifted: torch.Tensor | None = None, shift: int = 0) -> Break | None:
         def contents(x: torch.Tensor, offsets: np.ndarray) -> Any:
-            stored = x.new_empty(0).set_(x.untyped_storage())
-            places = np.clip(offsets + x.storage_offset(), 0, len(stored) - 1)
-            values = stored[torch.as_tensor(places)].cpu().numpy()
+            if x not in self.integers:
+                return 0
+            values = self.integers[x].take(offsets, mode="clip")
             return np.where(values < 0, values, values + shift) if x is shifted else values
 
         try:
@@ -119,3 +122,10 @@ class _Prober:
         except Exception:  # The interpreter cannot run every kernel that a GPU can, and then finds no limit.
             return None
         return None
+
+
+def _values(x: torch.Tensor) -> np.ndarray:
+    """Return all the integers from its first element to its last."""
+    if x.is_cpu:
+        return memory_of(x)
+    return x.new_empty(0).set_(x.untyped_storage())[x.storage_offset() :].cpu().numpy()

@@ -33,12 +33,8 @@ _MAKERS = {*ALLOCATORS, *_FILLERS}
 def poisoned_like(results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     tensors = [torch.empty_like(each) for each in results]
     for tensor in tensors:
-        poison(tensor)
+        tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(POISONS[0])
     return tensors
-
-
-def poison(x: torch.Tensor) -> None:
-    x.new_empty(0, dtype=torch.uint8).set_(x.untyped_storage()).fill_(POISONS[0])
 
 
 def is_poison(x: torch.Tensor) -> torch.Tensor:

@@ -13,7 +13,7 @@ with `tl.sum`. A kernel that reads a long row only once sets `walks`, and loops 
 """
 
 from workbench.kernels.rows.columns import column_sums
-from workbench.kernels.rows.launching import Grid, dense, follow, has_work, kernel, real
+from workbench.kernels.rows.launching import Grid, dense, follow, has_work, kernel, launch, real
 from workbench.kernels.rows.registration import FLOATS, differentiable, operator, require
 from workbench.kernels.rows.tilings import Tiling, fitted, persistent, whole
 
@@ -28,6 +28,7 @@ __all__ = [
     "follow",
     "has_work",
     "kernel",
+    "launch",
     "operator",
     "persistent",
     "real",

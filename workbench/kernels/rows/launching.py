@@ -97,19 +97,18 @@ class Grid:
                 tiling, groups = tiling._replace(stages=0), -(-self.count // tiling.rows)
             each = _constants(tiling, self.dtype, *facts, known, known < reductions)
             given = (*self.matrices, *arguments, self.count, self.width, shares, each)
-            _launch(kernel, groups * self.spans, tiling.warps, self.device, *given)
+            launch(kernel, groups * self.spans, tiling.warps, self.device, *given)
 
 
 def follow(kernel: Any, programs: int, warps: int, partials: Tensor, *arguments: Any) -> None:
     """Launch a small kernel that finishes the last one's work. Its last parameter says if it must wait."""
     early = overlaps_launches(partials.device)
     options = {"launch_pdl": True} if early else {}
-    _launch(kernel, programs, warps, partials.device, partials, *arguments, early, **options)
+    launch(kernel, programs, warps, partials.device, partials, *arguments, early, **options)
 
 
-def _launch(
-    kernel: Any, programs: int, warps: int, device: torch.device, *given: Any, **options: Any
-) -> None:
+def launch(kernel: Any, programs: int, warps: int, device: torch.device, *given: Any, **options: Any) -> None:
+    """Launch on a grid of one axis, on that GPU or in the interpreter."""
     # Warps are counted in 32 threads, so that a program never exceeds 1,024 where they are wider.
     warps = max(1, warps * 32 // warp_size(device))
     # A dry run or a check has already routed launches, and watches them.
