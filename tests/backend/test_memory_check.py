@@ -190,3 +190,19 @@ def handing_on(data, flag, out):
 def test_an_atomic_store_and_load_order_two_programs():
     data, flag, out = torch.zeros(1), torch.zeros(1, dtype=torch.int32), torch.zeros(1)
     assert fault(handing_on, (2,), data, flag, out) is None and out.item() == 5
+
+
+@triton.jit
+def size_in_bytes(dtype):
+    return dtype.value.primitive_bitwidth // 8
+
+
+@triton.jit
+def own_index(x, out, at):
+    tl.store(out, tl.load(x + at) * size_in_bytes(x.dtype.element_ty))
+
+
+def test_a_view_with_a_stride_of_zero_may_reach_its_whole_storage_and_no_further():
+    view, out = torch.arange(8.0).as_strided((2,), (0,)), torch.zeros(1)
+    assert fault(own_index, (1,), view, out, 7) is None and out.item() == 28
+    assert "out of bounds" in fault(own_index, (1,), view, out, 8)

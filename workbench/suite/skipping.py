@@ -87,7 +87,8 @@ class Allocations(LastingMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         __tracebackhide__ = True
         kwargs = kwargs or {}
-        if time.monotonic() > self._budget.deadline:
+        # A call on no tensor may be the one that restores a setting, such as the gradient mode.
+        if args and isinstance(args[0], torch.Tensor) and time.monotonic() > self._budget.deadline:
             self._budget.deadline = inf  # The test's own cleaning up must still run.
             self._budget.skip()
         if function in _FROM_SIZES and _elements(function, args, kwargs) > _MOST_ELEMENTS:

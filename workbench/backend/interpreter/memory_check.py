@@ -130,7 +130,10 @@ class _Launch:
         storages: dict[int, tuple[list[Any], dict[int, Shadow]]] = {}
         for pointer in pointers:
             views, shadows = storages.setdefault(pointer.tensor.untyped_storage().data_ptr(), ([], {}))
-            views.append(pointer.tensor)
+            views.append(x := pointer.tensor)
+            # A launcher sets a stride to 0 when its kernel indexes that axis itself, as a gather's does.
+            if x.numel() and 0 in x.stride():
+                views.append(x.as_strided((x.untyped_storage().nbytes() // x.itemsize,), (1,), 0))
             setattr(pointer.handle.dtype, _ORIGIN, _Argument(pointer, views, shadows))
 
     def load(self, load: Callable[..., Any], pointers: Any, mask: Any, *rest: Any, **options: Any) -> Any:

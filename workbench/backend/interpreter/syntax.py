@@ -64,6 +64,7 @@ def _rewritten(function: Callable[..., Any]) -> Any:
         either=_either,
         holds=_holds,
         tensor=_tensor,
+        unwrapped=_unwrapped,
         negated=_negated,
         operand=trace.operand,
         branch=trace.branch,
@@ -107,6 +108,11 @@ class _Transformer(ast.NodeTransformer):
         else:
             node.func = _helper("callee", node.func)
         return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        is_read = node.attr == "value" and isinstance(node.ctx, ast.Load)
+        return _helper("unwrapped", node.value) if is_read else node
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         name = "both" if isinstance(node.op, ast.And) else "either"
@@ -216,6 +222,11 @@ def _negated(value: Any) -> Any:
 def _holds(condition: Any) -> Any:
     """A GPU tests an assertion on a block only when it is debugging."""
     return _is_block(condition) or condition
+
+
+def _unwrapped(constant: Any) -> Any:
+    """The compiler wraps each constant in a constexpr, whose `value` a kernel may read."""
+    return getattr(constant, "value", constant)
 
 
 def _tensor(value: Any) -> Any:
