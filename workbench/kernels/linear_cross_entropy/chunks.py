@@ -87,8 +87,8 @@ def linear_cross_entropy(
 
 
 def _tiling(classes: int) -> tuple[Any, ...]:
-    block = min(max(triton.next_power_of_2(classes), 256), 16384)
-    return max(1, block // 1024), block, 1, "", ""
+    block = min(max(triton.next_power_of_2(classes), 256), 8192)
+    return max(1, block // 1024), block
 
 
 def _chunk_size(tokens: int, row_bytes: int) -> int:

@@ -29,9 +29,6 @@ def losses_and_gradients(
     SMOOTHS: tl.constexpr,
     RAGGED: tl.constexpr,
     BLOCK: tl.constexpr,
-    STAGES: tl.constexpr,
-    FIRST: tl.constexpr,
-    SECOND: tl.constexpr,
 ) -> None:
     """A program walks along its row for the softmax's sum, and back again to store the gradient.
 
@@ -48,9 +45,9 @@ def losses_and_gradients(
     # Each lane keeps a maximum and sums of its own, so threads meet only once, at the end of the row.
     largest = tl.full((BLOCK // VECTOR,), _LOWEST, tl.float32)
     total, plain = tl.zeros_like(largest), tl.zeros_like(largest)
-    for first in tl.range(0, tl.where(is_counted, padded, 0), BLOCK, num_stages=STAGES):
+    for first in range(0, tl.where(is_counted, padded, 0), BLOCK):
         column = first + lanes
-        z = tl.load(start + column, column < padded, -INFINITY, eviction_policy=FIRST).to(tl.float32)
+        z = tl.load(start + column, column < padded, -INFINITY).to(tl.float32)
         if RAGGED:
             z = tl.where(column < classes, z, -INFINITY)
         if SMOOTHS:
@@ -71,15 +68,15 @@ def losses_and_gradients(
         if divisor is not None:
             scale /= tl.load(divisor)
         last = (padded - 1) // BLOCK * BLOCK
-        for back in tl.range(0, padded, BLOCK, num_stages=STAGES):
+        for back in range(0, padded, BLOCK):
             column = last - back + lanes
-            z = tl.load(start + column, is_counted & (column < padded), 0, eviction_policy=SECOND)
+            z = tl.load(start + column, is_counted & (column < padded), 0, eviction_policy="evict_first")
             gradient = exp(z.to(tl.float32) - peak, DTYPE) * (scale / whole)
             if SMOOTHS:
                 gradient -= scale * smoothing / classes
             gradient = tl.where(column == label.to(tl.int32), gradient - scale * (1 - smoothing), gradient)
             is_kept = is_counted & (column < classes) if RAGGED else is_counted
-            tl.store(start + column, tl.where(is_kept, gradient, 0), column < padded, eviction_policy=SECOND)
+            tl.store(start + column, tl.where(is_kept, gradient, 0), column < padded, eviction_policy="evict_first")
 
 
 @triton.jit(do_not_specialize=["tokens", "ignored"])

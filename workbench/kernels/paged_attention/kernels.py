@@ -79,15 +79,11 @@ def _over_keys(
             tl.zeros((2 * T.heads, T.wide), tl.float32),
         )
     lanes = tl.arange(0, T.block)
-    if T.ahead:
-        coming = tl.load(pages + (begin + lanes).to(tl.uint32) // T.page, begin + lanes < stop, 0)
+    coming = tl.load(pages + (begin + lanes).to(tl.uint32) // T.page, begin + lanes < stop, 0)
     for first in tl.range(begin, stop, T.block, num_stages=T.stages):
         token = first + lanes
-        if T.ahead:
-            page = coming
-            coming = tl.load(pages + (token + T.block).to(tl.uint32) // T.page, token + T.block < stop, 0)
-        else:
-            page = tl.load(pages + token.to(tl.uint32) // T.page, token < stop, 0)
+        page = coming
+        coming = tl.load(pages + (token + T.block).to(tl.uint32) // T.page, token + T.block < stop, 0)
         keys, values = _tile(k, page, token, stop, T), _tile(v, page, token, stop, T)
         if T.transposed:
             scores = tl.where((token < stop)[:, None], tl.dot(keys, query.T) * scale, -INFINITY)

@@ -20,6 +20,7 @@ _VECTOR = 8
 # A token's position is an int32, and a tile or two is added to it.
 _LONGEST = 2**31 - 2**12
 _MERGED = 32
+_MOST_HEADS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,6 @@ class Constants:
     vector: int
     early: bool
     transposed: bool
-    ahead: bool
 
 
 @cache
@@ -52,7 +52,7 @@ def _constants(*values: int) -> Constants:
 
 def _tiling(wide: int, heads: int) -> tuple[int, ...]:
     """Return the keys of a tile, the warps, the stages, and the programs that a processor holds at once."""
-    return min(64, 8192 // wide), 4, 3, 3, False, True
+    return min(64, 8192 // wide), 4, 3, 4 if wide * heads <= 512 else 2, heads <= 8
 
 
 @rows.operator
@@ -72,7 +72,7 @@ def paged_attention(
     q = q if q[0].is_contiguous() and not q.is_neg() else rows.dense(q)
     block_table = block_table if block_table.stride(1) == 1 else block_table.contiguous()
     group, wide = heads // kv_heads, max(16, triton.next_power_of_2(dim))
-    in_a_tile = min(max(8, triton.next_power_of_2(group)), 4096 // wide, 32)
+    in_a_tile = min(max(8, triton.next_power_of_2(group)), 4096 // wide, _MOST_HEADS)
     block, warps, stages, resident, *knobs = _tiling(wide, in_a_tile)
     across = kv_heads * triton.cdiv(group, in_a_tile)
     shares = max(1, resident * processors(q.device) // across)
