@@ -64,7 +64,7 @@ def main() -> None:
         steps = [partial(step, each, *given) for each in (ops.linear_cross_entropy, reference)]
         extra = [peak_mb(each) - (x.nbytes + weight.nbytes) / 1e6 for each in steps]
         # The contenders take turns, since the card slows down as it heats up.
-        times = clock.event_times_us(([Step(run)] for run in (floor, *steps) * ROUNDS), LEAD_US)
+        times = list(clock.event_times_us(([Step(run)] for run in (floor, *steps) * ROUNDS), LEAD_US))
         least, *both = (statistics.median(each[0] for each in times[i::3]) for i in range(3))
         ratios, sizes = ", ".join(f"{t / least:.3f}" for t in both), ", ".join(f"{mb:.0f}" for mb in extra)
         print(f"| {tokens}, {width}, {classes} | {least / 1e3:.2f} | {ratios} | {sizes} |", flush=True)

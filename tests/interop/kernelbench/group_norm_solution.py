@@ -13,7 +13,7 @@ def group_norm(x, weight, bias, out, groups, length, pixels, eps, BLOCK: tl.cons
     normal = centred * tl.rsqrt(tl.sum(centred * centred) / length + eps)
     channel = program % groups * (length // pixels) + i // pixels
     result = normal * tl.load(weight + channel, inside) + tl.load(bias + channel, inside)
-    tl.store(out + at, tl.maximum(result, 0), inside)
+    tl.store(out + at, tl.maximum(result, 0.0, tl.PropagateNan.ALL), inside)
 
 
 class ModelNew(nn.Module):

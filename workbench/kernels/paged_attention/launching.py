@@ -52,7 +52,7 @@ def _constants(*values: int) -> Constants:
 
 def _tiling(wide: int, heads: int) -> tuple[int, ...]:
     """Return the keys of a tile, the warps, the stages, and the programs that a processor holds at once."""
-    return min(64, 8192 // wide), 4, 3, 4 if wide * heads <= 512 else 2, heads <= 8
+    return min(64, 8192 // wide), 4, 3, (4 if heads <= 8 else 3) if wide <= 64 and heads <= 16 else 2, heads <= 16
 
 
 @rows.operator
