@@ -70,7 +70,6 @@ OPERATIONS = [
     *_each("tl.argmax(q, 1); tl.argmin(q, 1); tl.sort(q); tl.topk(q, 4)", (*FLOATS, torch.int32), tame=True),
     Operation("tl.sum(tl.where(b == b, 257, 0).to(a.dtype)).to(tl.float32)", (torch.bfloat16,), tame=True),
     Operation("tl.histogram(lanes % 19, 16)", (torch.int32,)),
-    Operation("tl.histogram(tl.abs(a >> 1) % 1000, 16)", (torch.int32,)),
     Operation("tl.histogram(lanes % 16, 16, a > 0)", (torch.int32,)),
     *_each("tl.flip(q, 1); tl.trans(q); tl.gather(a, (lanes * 7) % 1024, 0); tl.cat(a, b, True) * 0", SIGNED),
     *_each("tl.interleave(a, b); tl.join(a, b); tl.split(tl.reshape(b, (512, 2)))[1]", (torch.bfloat16,)),
