@@ -110,6 +110,13 @@ def test_a_damaged_file_gets_one_line(tmp_path, change, words):
         wb.read_capture(path)
 
 
+def test_a_method_of_tensors_still_works_while_it_is_heard():
+    with wb.capture(torch.Tensor, "add") as calls:
+        assert torch.ones(1).add(2).item() == 3
+        torch.ones(1).to("meta").add(torch.ones(1, device="meta"))
+    assert built(calls)[0].args == (2,) and len(calls) == 2
+
+
 def test_an_object_serves_a_live_capture_and_is_named_in_a_saved_one(tmp_path):
     calls = captured(wb.Call(torch.relu, 1))
     assert built(calls)[0].args == (torch.relu, 1)

@@ -151,3 +151,12 @@ def test_json_holds_the_whole_verdict_and_nothing_else_is_printed(tmp_path):
     )
     manual = (ROOT / "docs" / "checking.md").read_text()
     assert [key for key in data if f"`{key}`" not in manual] == []
+
+
+def test_an_error_of_the_reference_is_bad_input(tmp_path):
+    (tmp_path / "k.py").write_text("import torch\nx = torch.ones(3)\nmine = abs\ndef bad(x): return {}[1]")
+    words = "k.py:mine --against k.py:bad --example k.py:x --device cpu".replace(
+        "k.py", str(tmp_path / "k.py")
+    )
+    done = CliRunner().invoke(main, ["check", *words.split()])
+    assert done.exit_code == 2 and "the reference raised KeyError in k.py, line 4" in done.output

@@ -320,3 +320,11 @@ def test_a_failing_call_is_rebuilt_from_released_logs(iteration, function, shape
     [x] = study.failing_call(iteration).args
     assert x.shape == shape
     assert not torch.allclose(sums(function(x)), sums(x))
+
+
+def test_nan_in_an_ignored_row_is_not_held_against_a_gradient():
+    def loss(logits, target):
+        return torch.nn.functional.cross_entropy(logits, target)
+
+    example = torch.randn(6, 10), torch.tensor([1, 2, -100, 4, 5, -100])
+    wb.assert_correct(loss, loss, example=example, backward=True)

@@ -40,6 +40,12 @@ def tuned(y):
     tl.store(y, 7)
 
 
+@triton.autotune([triton.Config({}, num_warps=1), triton.Config({}, num_warps=2)], key=[])
+@triton.jit
+def adding(y):
+    tl.atomic_add(y, 1)
+
+
 def doubled(x, fault="", **options):
     assert x.is_cuda
     y = torch.empty_like(x)
@@ -86,6 +92,39 @@ def test_gather():
 
 def test_race():
     racing[(4,)](torch.zeros(1, dtype=torch.int32, device="cuda"))
+
+
+@pytest.mark.allow_races
+def test_a_race_that_is_meant():
+    test_race()
+
+
+def test_a_forgotten_device():
+    tuned[(1,)](torch.zeros(1))
+
+
+def test_the_default_device_and_pinned_memory():
+    with torch.device("cuda"):
+        assert doubled(torch.ones(3)).tolist() == [2, 2, 2] and torch.get_default_device().type == "cuda"
+    tuned[(1,)](pinned := torch.zeros(1).pin_memory())
+    torch.cuda.current_stream().synchronize()
+    assert pinned.item() == 7
+
+
+def test_autocast():
+    class Halved(torch.autograd.Function):
+        forward = staticmethod(
+            torch.amp.custom_fwd(lambda _, x: x + 1, device_type="cuda", cast_inputs=torch.half)
+        )
+
+    with torch.autocast("cuda"):
+        half = Halved.apply(torch.ones(3, device="cuda"))
+        assert (half.dtype, half.softmax(0).dtype) == (torch.half, torch.float)
+
+
+def test_a_missing_reset():
+    adding[(1,)](y := torch.zeros(1, device="cuda"))
+    assert y.item() == 1
 
 
 def test_misspelt_option():

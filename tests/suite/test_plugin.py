@@ -42,6 +42,11 @@ def without_a_gpu(tmp_path_factory):
         ("test_double[]", "passed", ""),
         ("test_gather", "passed", ""),
         ("test_torchs_own_sums_are_as_exact_as_a_gpus", "passed", ""),
+        ("test_a_race_that_is_meant", "passed", ""),
+        ("test_the_default_device_and_pinned_memory", "passed", ""),
+        ("test_autocast", "passed", ""),
+        ("test_a_forgotten_device", "failure", "y cannot be accessed from Triton"),
+        ("test_a_missing_reset", "failure", "assert 2.0 == 1"),
         ("test_autotuned", "passed", ""),
         ("test_a_move_to_the_gpu_copies", "passed", ""),
         ("test_double[reads]", "failure", f":{line_of('the stray read')}: in double, program 2 reads x at"),
@@ -53,7 +58,7 @@ def without_a_gpu(tmp_path_factory):
         ("test_misspelt_option", "failure", "num_warp"),
         ("test_huge", "skipped", "too large for the interpreter: it makes a tensor"),
         ("test_slow", "skipped", "too large for the interpreter: it would take over 30 s"),
-        ("test_graph", "skipped", "it needs a real GPU"),
+        ("test_graph", "skipped", "it needs a real GPU: with torch.cuda.graph"),
     ],
 )
 def test_a_suite_for_a_gpu_reaches_its_verdicts_without_one(without_a_gpu, name, outcome, words):
@@ -85,7 +90,9 @@ def test_on_a_gpu_the_tests_run_there_with_fences_and_poison(tmp_path):
     printed, outcomes = run(tmp_path, "--workbench")
     failed = {name for name, (outcome, _) in outcomes.items() if outcome != "passed"}
     faulty = {"test_double[writes]", "test_double[skips]", "test_backward", "test_swallowed"}
-    assert failed == {*faulty, "test_misspelt_option"}, printed
+    assert failed == {*faulty, "test_misspelt_option", "test_a_forgotten_device", "test_a_missing_reset"}, (
+        printed
+    )
     assert "double wrote outside the memory of y" in outcomes["test_backward"][1]
     assert "double never wrote 3 of the 300 elements of y" in printed
     assert "as a value in ids" in printed

@@ -37,7 +37,7 @@ def in_modes(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def resumed(*args: Any, **kwargs: Any) -> Any:
-        active = overrides._get_current_function_mode_stack()
+        active = function_modes()
         with ExitStack() as undo:
             for thread, mode in _ENTERED:
                 if thread == threading.get_ident() and mode not in active:
@@ -51,3 +51,7 @@ def in_modes(function: Callable[..., Any]) -> Callable[..., Any]:
 def without_modes() -> AbstractContextManager[Any]:
     """The workbench's own look at a tensor needs no mode, and each would slow it down."""
     return torch._C.DisableTorchFunction()
+
+
+def function_modes() -> list[overrides.TorchFunctionMode]:
+    return overrides._get_current_function_mode_stack()

@@ -67,14 +67,16 @@ class Loaded:
 def without_tuning() -> Iterator[None]:
     """Each autotuner takes the first of its configurations that fits the chip.
 
+    Its first launch runs twice, as it runs many times when it is tuned, which shows a missing reset.
     So does a subclass that is defined inside the block. Its own `run` would time its configurations, and
     might store the interpreter's winner where a GPU would later find it.
     """
 
     def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        is_first = not hasattr(tuner, "best_config")
         for configuration in count():
             try:
-                with untuned(configuration):
+                with untuned(configuration, rehearses=is_first):
                     return Autotuner.run(tuner, *args, **kwargs)
             except OutOfResources:
                 if configuration + 1 >= len(tuner.configs):

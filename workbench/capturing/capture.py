@@ -67,7 +67,9 @@ def _target(owner: Any, name: str | None) -> tuple[Any, str]:
         return found, "forward"
     if name is None:
         raise BadInput('capture takes a torch.nn.Module, or a function by name: capture(module, "function")')
-    if not callable(found) or isinstance(found, type) or kind.__module__.startswith("triton.runtime"):
+    if kind.__module__.startswith("triton.runtime"):
+        raise BadInput(f"{name} is a kernel; capture the Python function that launches it")
+    if not callable(found) or isinstance(found, type):
         raise BadInput(f"{getattr(owner, '__name__', type(owner).__name__)} has no Python function {name!r}")
     return owner, name
 
@@ -81,10 +83,10 @@ def _listening(owner: Any, name: str, listen: Listener) -> Any:
 
         return listened
 
-    stored = inspect.getattr_static(owner, name, None) if isinstance(owner, type) else None
+    stored: Any = inspect.getattr_static(owner, name, None) if isinstance(owner, type) else None
     if isinstance(stored, classmethod):
         return classmethod(wrapper(stored.__func__, 1))
-    if inspect.isfunction(stored):
+    if hasattr(stored, "__get__") and not isinstance(stored, staticmethod):
         return wrapper(stored, 1)
     plain = wrapper(getattr(owner, name), 0)
     return staticmethod(plain) if isinstance(owner, type) else plain

@@ -1,12 +1,13 @@
 """A call as plain data, which can be saved and built again without running any of the user's code."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 import torch
-from pydantic import Field, NonNegativeInt, StrictBool, StrictInt, StrictStr
+from pydantic import Field, NonNegativeInt, StrictBool, StrictInt, StrictStr, model_validator
 
 from workbench.calls.call import Call
 from workbench.capturing.tensors import Form, TensorForm, forms_of, tensors_from
@@ -33,6 +34,16 @@ class Group(Form):
     items: tuple["Node", ...]
     keys: tuple[StrictStr | StrictInt, ...] = ()
 
+    @model_validator(mode="after")
+    def _has_its_keys(self) -> Self:
+        if len(self.keys) != (len(self.items) if self.kind == "dict" else 0):
+            raise ValueError("a dict needs one key for each item, and nothing else has keys")
+        return self
+
+    def leaves(self) -> Iterator["Node"]:
+        for each in self.items:
+            yield from each.leaves() if isinstance(each, Group) else [each]
+
 
 Node = (
     Annotated[Tensor | Spelt | Group, Field(discriminator="kind")] | StrictBool | StrictInt | StrictStr | None
@@ -44,6 +55,14 @@ class CallForm(Form):
 
     arguments: Group
     tensors: tuple[TensorForm, ...]
+
+    @model_validator(mode="after")
+    def _is_a_call(self) -> Self:
+        if [getattr(each, "kind", None) for each in self.arguments.items] != ["tuple", "dict"]:
+            raise ValueError("the arguments must be a tuple and a dict")
+        if any(isinstance(x, Tensor) and x.index >= len(self.tensors) for x in self.arguments.leaves()):
+            raise ValueError("an argument names a tensor that is not there")
+        return self
 
     @property
     def layout(self) -> tuple[Any, ...]:
@@ -111,6 +130,7 @@ def form_of(
     objects = []
 
     def node(value: Any) -> Node:
+        value = value.item() if isinstance(value, np.generic) else value
         if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested:
             return Tensor(index=tensors.setdefault(value, len(tensors)))
         if type(value) in (tuple, list, torch.Size):

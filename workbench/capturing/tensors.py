@@ -83,7 +83,7 @@ def forms_of(tensors: Sequence[torch.Tensor]) -> list[TensorForm]:
             storage=list(starts).index(x.untyped_storage()),
             requires_grad=x.requires_grad and torch.is_grad_enabled(),
             on_the_host=has_gpu and x.is_cpu,
-            values=None if _is_float(x) or x.nbytes > _MOST_INDEX_BYTES else _bytes_of(x),
+            values=None if _is_float(x) or x.is_meta or x.nbytes > _MOST_INDEX_BYTES else _bytes_of(x),
         )
         for x in tensors
     ]
@@ -91,7 +91,7 @@ def forms_of(tensors: Sequence[torch.Tensor]) -> list[TensorForm]:
 
 def completed(form: TensorForm, x: torch.Tensor, keeps_values: bool) -> TensorForm:
     """Add what a call needs only the first time that it comes: the other tensors' values, or their spread."""
-    if form.values is not None:
+    if form.values is not None or x.is_meta:
         return form
     return form.model_copy(update={"values": _bytes_of(x)} if keeps_values else {"spread": _spread_of(x)})
 

@@ -43,7 +43,7 @@ class Verdict:
     call: the smallest arguments that were found on which the candidate does not pass.
     candidate, reference, gradients: the errors of both in the forward pass, and in the gradients.
     tolerances: what the forward pass and the gradients were held to, in words.
-    variations: how many calls of each kind were derived from the example and judged.
+    variations: how many calls of each kind were derived from the example and passed.
     refused: the variations that the candidate turned down with a clear error.
     recipe: the variation from which `call` can be built again, as plain data.
     faults: a verdict for each distinct fault that the variations found, of which this is the first.

@@ -135,7 +135,11 @@ def _supervised(location: str, work: Any, timeout: float, is_quiet: bool) -> lis
             if step.verdict:
                 add(step.verdict)
     except Died as death:
-        add(_bare("failed", f"{death} while {step.activity}"))
+        reason = f"{death} while {step.activity}"
+        add(
+            _bare("failed", reason)
+            | {"failure": {"kind": "died", "reason": reason, "file": None, "line": None}}
+        )
     return checks
 
 

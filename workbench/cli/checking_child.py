@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,9 +64,9 @@ def steps(
     if example:
         yield Step(location, activity=f"checking it on {example} and its variations")
         is_build = callable(given) and not isinstance(given, Case)
-        verdict = check(
-            function, operator, example=Case(name=example, build=given) if is_build else given, **options
-        )
+        case = Case(name=example, build=given) if is_build else given
+        with _blaming(operator.reference):
+            verdict = check(function, operator, example=case, **options)
         yield Step(location, as_data(verdict))
         return
     errors = {}
@@ -78,6 +78,20 @@ def steps(
     if plot:
         yield Step(location, activity="plotting its errors")
         write_atomically(plot, error_plot.errors(errors).png())
+
+
+@contextmanager
+def _blaming(reference: Any) -> Iterator[None]:
+    """A kernel's error is a verdict, so one that comes out of the reference is bad input."""
+    from workbench.provenance.refresh import place_of
+    from workbench.provenance.source import source_of
+
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, BadInput) or not (place := place_of([error], source_of(reference))):
+            raise
+        raise BadInput(f"the reference raised {type(error).__name__} in {place}: {error}") from error
 
 
 def _contract(word: str) -> Any:

@@ -21,12 +21,14 @@ class KernelFindings(BaseModel):
     name: str
     line: Line
     launches: int = 0
+    configurations: int = 0
     reached: set[tuple[str, Line, bool]] = set()
     limits: dict[str, tuple[int, Line, str]] = {}
     close_races: set[tuple[Line, str]] = set()
 
     def merge(self, other: "KernelFindings") -> None:
         self.launches += other.launches
+        self.configurations = max(self.configurations, other.configurations)
         self.reached |= other.reached
         self.close_races |= other.close_races
         for key, limit in other.limits.items():
@@ -62,6 +64,8 @@ class Findings(BaseModel):
             yield "No Triton kernel was launched, so nothing was checked."
         for kernel in sorted(self.kernels.values(), key=lambda each: each.line):
             launches = "1 launch" if kernel.launches == 1 else f"{kernel.launches:,} launches"
+            if kernel.configurations > 1:
+                launches += f", in 1 of its {kernel.configurations} configurations"
             yield f"{kernel.name} ({place(kernel.line)}): {launches}"
             for line, note in kernel.notes():
                 where = f"line {line.number}" if line.file == kernel.line.file else place(line)

@@ -32,3 +32,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         from workbench.suite.session import start
 
         start(early_config)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "allow_races: with --workbench, a race does not fail this test")

@@ -39,9 +39,9 @@ def start(config: pytest.Config) -> None:
     if torch.cuda.is_available():
         watcher = OnTheGpu()
     else:
-        watcher = InTheInterpreter(chip, Budget(options.workbench_seconds))
+        watcher = InTheInterpreter(chip, Budget(options.workbench_seconds), placing := HostAndGpu())
         undo.enter_context(targeting(chip.name))
-        undo.enter_context(pretending(chip, placing=HostAndGpu()))
+        undo.enter_context(pretending(chip, placing=placing))
         undo.enter_context(without_tuning())
         # torch.compile would write C++ for the CPU, and the launches inside it would not be seen.
         undo.enter_context(pytest.MonkeyPatch.context()).setenv("TORCHDYNAMO_DISABLE", "1")
@@ -65,8 +65,8 @@ class _Hooks:
         return report
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self) -> Generator[None, None, None]:
-        self._watcher.begin_test()
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        self._watcher.begin_test(allows_races=item.get_closest_marker("allow_races") is not None)
         with self._watcher.watching_memory():
             return (yield)
 

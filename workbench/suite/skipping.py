@@ -1,17 +1,20 @@
 """The tests that cannot run without a GPU: those that are too large, and those that need CUDA itself."""
 
 import ctypes
+import linecache
 import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from math import inf
+from traceback import walk_tb
 from typing import Any, NoReturn
 
 import pytest
 import torch
 
+from workbench.backend.emulation.placing import is_informed
 from workbench.backend.modes import LastingMode, without_modes
 from workbench.backend.torch_compat import pytree
 from workbench.checking.running.fences import ALLOCATORS, POISONS, is_dense
@@ -28,8 +31,9 @@ _REASONS = {
     ),
     "it needs a real GPU": (
         r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs are available|CUDA driver|dummy base class"
-        r"|ATen_cuda|NVML|the interpreter has no"
+        r"|ATen_cuda|NVML|deserialize object on a CUDA device|No viable backend"
     ),
+    "the interpreter cannot run it": "the interpreter has no",
     "torch cannot run it on a CPU": r"\"\w+\" not implemented for '\w+'",
 }
 
@@ -46,8 +50,18 @@ def reason_to_skip(error: BaseException | None) -> str | None:
         return inner
     for reason, pattern in _REASONS.items():
         if line := next((each for each in str(error).splitlines() if re.search(pattern, each)), None):
-            return f"workbench: {reason}: {line[:200]}"
+            return f"workbench: {reason}: {_asking(error) if 'GPU' in reason else line[:200]}"
     return None
+
+
+def _asking(error: BaseException) -> str:
+    """Quote the user's line that asked for the GPU, which says more than the driver's error does."""
+    own = [
+        (frame, n)
+        for frame, n in walk_tb(error.__traceback__)
+        if not is_informed(frame.f_globals.get("__name__"))
+    ]
+    return linecache.getline(own[-1][0].f_code.co_filename, own[-1][1]).strip() if own else str(error)
 
 
 @dataclass

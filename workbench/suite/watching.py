@@ -15,6 +15,7 @@ from triton.runtime.errors import InterpreterError
 
 from workbench.backend import launching_rules
 from workbench.backend.device import Chip
+from workbench.backend.emulation.placing import HostAndGpu
 from workbench.backend.interpreter import interpreting
 from workbench.backend.interpreter import launch as interpreter_launch
 from workbench.backend.interpreter.memory_check import CloseRaces, MemoryFault, checking_memory
@@ -39,10 +40,12 @@ class Watcher:
     def __init__(self) -> None:
         self.findings = Findings()
         self._unwritten: dict[int, str] = {}
+        self._allows_races = False
         self._probed: set[tuple[Any, ...]] = set()
 
-    def begin_test(self) -> None:
+    def begin_test(self, allows_races: bool) -> None:
         self._unwritten.clear()
+        self._allows_races = allows_races
 
     def watching_memory(self) -> AbstractContextManager[Any]:
         raise NotImplementedError
@@ -81,13 +84,13 @@ class Watcher:
 
 
 class InTheInterpreter(Watcher):
-    def __init__(self, chip: Chip, budget: Budget) -> None:
+    def __init__(self, chip: Chip, budget: Budget, placing: HostAndGpu) -> None:
         super().__init__()
-        self._chip, self._budget = chip, budget
+        self._chip, self._budget, self._placing = chip, budget, placing
         self.where = f"in the interpreter, as on {chip.name}"
 
-    def begin_test(self) -> None:
-        super().begin_test()
+    def begin_test(self, allows_races: bool) -> None:
+        super().begin_test(allows_races)
         self._budget.start()
 
     def watching_memory(self) -> AbstractContextManager[Any]:
@@ -98,15 +101,22 @@ class InTheInterpreter(Watcher):
         with without_modes():
             if not launch.warmup:
                 launching_rules.require_grid(launch)
+                self._require_gpu_tensors(launch)
             with self._budget.paused():
                 launching_rules.require_launchable(launch, self._chip)
             if not launch.warmup:
                 self._run(launch)
         return Loaded(launch, self._chip)
 
+    def _require_gpu_tensors(self, launch: Launch) -> None:
+        __tracebackhide__ = True
+        for name, x in launch.tensors.items():
+            if not self._placing.is_within_reach(x):
+                raise ValueError(f"Pointer argument {name} cannot be accessed from Triton (cpu tensor?)")
+
     def _run(self, launch: Launch) -> None:
         __tracebackhide__ = True
-        found, races = self._count(launch), CloseRaces()
+        found, races = self._count(launch), CloseRaces(allows_all=self._allows_races)
         before = {name: _poisoned(x) for name, x in launch.tensors.items()}
         # A fixture of wide scope may be torn down, or a file collected, when no test is being timed.
         deadline = self._budget.deadline if self._budget.deadline > time.monotonic() else inf
@@ -121,10 +131,10 @@ class InTheInterpreter(Watcher):
             if not isinstance(error.__cause__, MemoryFault):
                 raise
             fault = error.__cause__
-        finally:
-            found.reached |= trace.reached()
         if fault:
             _fail(fault.line or found.line, str(fault))
+        found.reached |= trace.reached()
+        found.configurations = max(found.configurations, len(launch.configurations))
         if races.first and races.first.line:
             found.close_races.add(
                 (races.first.line, "race: programs store nearly equal values to one element")

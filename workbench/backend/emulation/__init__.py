@@ -15,12 +15,11 @@ import triton
 from torch.utils._device import DeviceContext
 
 from workbench.backend import device
-from workbench.backend.emulation.placing import AllOnTheGpu, names_a_gpu
+from workbench.backend.emulation.placing import AllOnTheGpu, is_default_a_gpu, is_informed, names_a_gpu
 from workbench.backend.emulation.queries import GPU, accelerator_queries, cuda_queries, driver
 from workbench.backend.modes import in_modes
 from workbench.backend.patching import patched
 
-_INFORMED = {"torch", "triton", "workbench"}
 _REGISTER = torch.library.Library.impl
 _REGISTERED_FOR_THE_GPU: set[tuple[str, str]] = set()
 
@@ -73,6 +72,9 @@ def _other_takers_of_devices(stand_in: str) -> Iterator[Patch]:
     yield torch.autocast, "__init__", _autocast_on_the_cpu(torch.autocast.__init__)
     for name in ("is_autocast_enabled", "get_autocast_dtype"):
         yield torch, name, partial(_about_the_cpu, getattr(torch, name))
+    yield torch, "get_autocast_gpu_dtype", partial(torch.get_autocast_dtype, "cpu")
+    default = torch.get_default_device
+    yield torch, "get_default_device", _for_users(lambda: GPU if is_default_a_gpu() else default(), default)
     yield DeviceContext, "__init__", _default_device(DeviceContext.__init__, stand_in)
 
 
@@ -83,13 +85,9 @@ def _for_users(pretence: Callable[..., Any], truth: Callable[..., Any]) -> Calla
         # The answers of an outer block pass through this module too.
         while frame.f_back and frame.f_globals is globals():
             frame = frame.f_back
-        return (truth if _is_informed(frame.f_globals.get("__name__")) else pretence)(*args, **kwargs)
+        return (truth if is_informed(frame.f_globals.get("__name__")) else pretence)(*args, **kwargs)
 
     return answer
-
-
-def _is_informed(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _INFORMED
 
 
 def _select_nothing(context: Any, device: Any) -> None:
@@ -110,13 +108,17 @@ def _about_the_cpu(query: Callable[..., Any], device_type: str = "cuda") -> Any:
 
 
 def _default_device(initialise: Callable[..., None], stand_in: str) -> Callable[..., None]:
-    return lambda self, device: initialise(self, stand_in if names_a_gpu(device) else device)
+    def redirected(self: Any, device: Any) -> None:
+        self.stands_for_a_gpu = names_a_gpu(device)
+        initialise(self, stand_in if self.stands_for_a_gpu else device)
+
+    return redirected
 
 
 def _register(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
     """A user's kernel for an operator on "CUDA" is registered for the CPU, in place of any that it has."""
     module = getattr(fn, "__module__", None)
-    if not callable(fn) or (_is_informed(module) and module != "torch._library.custom_ops"):
+    if not callable(fn) or (is_informed(module) and module != "torch._library.custom_ops"):
         return _REGISTER(library, op_name, fn, dispatch_key, **options)
     key, operator = dispatch_key or library.dispatch_key, (library.ns, str(op_name))
     if key == "CUDA":

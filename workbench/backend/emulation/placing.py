@@ -1,13 +1,15 @@
 """Putting on the CPU the tensors that code asks to have on a GPU."""
 
+import sys
 from typing import Any
 from weakref import WeakSet
 
 import torch
 from torch import Tensor
+from torch.utils._device import DeviceContext
 
-from workbench.backend.emulation.summing import as_on_a_gpu
-from workbench.backend.modes import LastingMode
+from workbench.backend.emulation.precision import as_on_a_gpu
+from workbench.backend.modes import LastingMode, function_modes
 from workbench.backend.torch_compat import has_storage, pytree
 
 
@@ -15,6 +17,17 @@ def names_a_gpu(device: Any) -> bool:
     if isinstance(device, str):
         return device.partition(":")[0] == "cuda"
     return type(device) is int or (isinstance(device, torch.device) and device.type == "cuda")
+
+
+def is_informed(module: str | None) -> bool:
+    """Say whether a module is told the truth. Autocast's decorators must cast what is "on the GPU"."""
+    is_ours = (module or "").partition(".")[0] in ("torch", "triton", "workbench")
+    return is_ours and module != "torch.amp.autocast_mode"
+
+
+def is_default_a_gpu() -> bool:
+    contexts = [each for each in function_modes() if isinstance(each, DeviceContext)]
+    return bool(contexts) and getattr(contexts[-1], "stands_for_a_gpu", False)
 
 
 class AllOnTheGpu(LastingMode):
@@ -48,6 +61,11 @@ class HostAndGpu(AllOnTheGpu):
     def __init__(self) -> None:
         super().__init__()
         self._on_the_host: WeakSet[torch.UntypedStorage] = WeakSet()
+        self._pinned: WeakSet[torch.UntypedStorage] = WeakSet()
+
+    def is_within_reach(self, x: Tensor) -> bool:
+        """Say whether a kernel could access this tensor."""
+        return self.is_on_the_gpu(x) or not x.numel() or x.untyped_storage() in self._pinned
 
     def is_on_the_gpu(self, x: Tensor) -> bool:
         with torch._C.DisableTorchFunction():
@@ -58,7 +76,9 @@ class HostAndGpu(AllOnTheGpu):
         if not isinstance(result, Tensor | tuple) or isinstance(result, torch.Size):
             return result
         given = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
-        device = _destination(function, args, kwargs or {})
+        device = _destination(function, args, kwargs or {}, is_new=not given)
+        if function is Tensor.pin_memory or (kwargs or {}).get("pin_memory"):
+            self._pinned |= {x.untyped_storage() for x in pytree.tree_leaves(result)}
         # In `x.to(other)` and `x.type_as(other)`, the other tensor decides.
         may_move = function in (Tensor.to, Tensor.type_as)
         deciding = given[-1:] if may_move else given
@@ -73,10 +93,23 @@ class HostAndGpu(AllOnTheGpu):
         return result
 
 
-def _destination(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _destination(function: Any, args: Any, kwargs: dict[str, Any], is_new: bool) -> Any:
     """Return the device that a call names, or None."""
     if function in (Tensor.cuda, Tensor.cpu):
         return function.__name__
     if function is Tensor.to and len(args) > 1 and type(args[1]) in (str, int, torch.device):
         return args[1]
-    return kwargs.get("device")
+    if kwargs.get("device") is None:
+        return "cuda" if is_new and is_default_a_gpu() else None
+    # torch's own code copies the device of another tensor, and is told that it is the CPU.
+    return "cuda" if is_informed(_caller()) else kwargs["device"]
+
+
+def _caller() -> str:
+    """Name the module that called a torch function."""
+    frame: Any = sys._getframe(1)
+    while frame.f_code.co_name in ("_destination", "__torch_function__", "handle_torch_function"):
+        if frame.f_globals["__name__"] == DeviceContext.__module__:  # It has put in the default device.
+            break
+        frame = frame.f_back
+    return frame.f_globals.get("__name__", "")

@@ -18,6 +18,17 @@ _NOTHING += "reset_peak_memory_stats reset_max_memory_allocated"
 _ZERO = "current_device memory_allocated max_memory_allocated memory_reserved max_memory_reserved"
 
 
+class _Stream:
+    """All work is done at once here, so the one stream has nothing to wait for."""
+
+    cuda_stream, device = 0, GPU
+
+    def synchronize(self, *_: Any) -> None:
+        return
+
+    wait_stream = wait_event = synchronize
+
+
 def driver(chip: Chip, processors: int) -> Any:
     """Answer what launchers ask of Triton's driver."""
     limits = {
@@ -60,7 +71,7 @@ def cuda_queries(chip: Chip, processors: int) -> dict[str, Callable[..., Any]]:
         **dict.fromkeys(_NOTHING.split()),
         **dict.fromkeys(_ZERO.split(), 0),
         **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), True),
-        **dict.fromkeys(("current_stream", "default_stream"), torch.cpu.current_stream()),
+        **dict.fromkeys(("current_stream", "default_stream"), _Stream()),
         "stream": nullcontext(),
         "is_current_stream_capturing": False,
         "device_count": 1,

@@ -38,11 +38,12 @@ class CloseRaces:
     """Programs that write floats to one element which differ by little more than rounding.
 
     That is no fault if every such value is right. So the run goes on, and keeps the lowest value of each, or
-    else the highest. `first` describes the first of them.
+    else the highest. `first` describes the first of them. With `allows_all`, no race is a fault.
     """
 
     keeps_highest: bool = False
     first: MemoryFault | None = None
+    allows_all: bool = False
 
 
 @contextmanager
@@ -154,7 +155,7 @@ class _Launch:
                     f"writes {argument.element(shadow.address(gaps[0]))}, which lies between the elements of "
                     f"this view, whose strides are {argument.tensor.stride()}",
                 )
-            if shadow.racing_write(changed, even_unchanged=True):
+            if not self.close.allows_all and shadow.racing_write(changed, even_unchanged=True):
                 mask = self._settled(argument, shadow, cells, values, mask)
             self._require_order(argument, shadow, shadow.racing_read(changed), "writes", "reads")
             shadow.write(cells, changed)
@@ -212,7 +213,7 @@ class _Launch:
         return argument, argument.shadows[width], argument.shadows[width].cells(addresses)
 
     def _require_order(self, argument: _Argument, shadow: Shadow, race: Any, verb: str, other: str) -> None:
-        if race:
+        if race and not self.close.allows_all:
             cell, program = race
             raise self._race(
                 f"{verb} {argument.element(shadow.address(cell))}, which {self._title(program)} {other}"

@@ -56,7 +56,10 @@ def of_faults(found: Findings, trials: Trials) -> Verdict:
         of_fault(each, trials, found.configurations, mends=each is found.faults[0]) for each in found.faults
     ]
     more = "".join(f"\nAnother kind of change shows this fault or a second one. {x.detail}" for x in others)
-    return replace(first, detail=first.detail + more, faults=tuple(verdicts), coverage=found.coverage)
+    passed = {kind: found.passed[kind] for kind in KINDS if found.passed[kind]}
+    return replace(
+        first, detail=first.detail + more, faults=tuple(verdicts), coverage=found.coverage, variations=passed
+    )
 
 
 def of_fault(fault: Fault, trials: Trials, configurations: int = 1, mends: bool = True) -> Verdict:
@@ -182,7 +185,9 @@ def _way_out(needed: Variation, origin: Origin) -> str:
             "If the kernel only accepts some layouts, assert that in its launcher, or say so with "
             "skip='layouts'"
         )
-    if edit.kind == LENGTHS or edit.name == "nan":
+    # A declared signature has said that such ids and numbers do come.
+    is_declared = origin.prober is None and edit.kind in (edits.INTEGERS, edits.NUMBERS)
+    if is_declared or edit.kind == LENGTHS or edit.name == "nan":
         return ""
     return f"If the kernel is never given such a call, skip={edit.name!r} says so"
 

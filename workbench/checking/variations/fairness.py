@@ -119,6 +119,8 @@ def _with_unused_poisoned(expected: Expected, edit: Edit, space: Space) -> Expec
 
     def is_unused(name: str) -> bool:
         pointed_into = any(bounds.intersection(size.names) for size in space.roles[name].axes)
+        # A backward pass may rightly give NaN wherever its input has one, as torch's cross entropy does.
+        pointed_into &= not tensors[name].requires_grad
         wanted = [each.reference for each in expected.outputs]
         for values in ([torch.nan], [1e4, -1e4])[: 1 + pointed_into]:
             outcomes = (evaluate(expected.operator.reference, filled([name], each)) for each in values)

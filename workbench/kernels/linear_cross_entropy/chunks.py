@@ -1,7 +1,7 @@
 """The loop over chunks of tokens, which gives the loss and the gradients that are asked for."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import triton
@@ -54,6 +54,8 @@ def linear_cross_entropy(
     kind = weight.dtype if triton.cdiv(tokens, step) <= _MOST_ROUNDINGS else torch.float32
     total = x.new_empty((triton.cdiv(classes, _VECTOR) * _VECTOR, width) if wants_weight else 0, dtype=kind)
     buffer = x.new_empty(step, stride)
+    block = min(max(triton.next_power_of_2(classes), 256), 8192)
+    warps = max(1, block // 1024)
     for start in range(0, tokens, step):
         chunk = slice(start, start + step)
         inputs = x[chunk]
@@ -70,10 +72,9 @@ def linear_cross_entropy(
             0 if scales is None else scales.stride(0),
         )
         flags = (wants_x or wants_weight, smoothing > 0, classes % _VECTOR > 0)
-        warps, *tiling = _tiling(classes)
         numbers = (classes, stride, ignore_index, smoothing)
         rows.launch(
-            kernels.losses_and_gradients, len(inputs), warps, x.device, *given, *numbers, *flags, *tiling
+            kernels.losses_and_gradients, len(inputs), warps, x.device, *given, *numbers, *flags, block
         )
         for position, piece in enumerate(pieces):
             if wants_x:
@@ -84,11 +85,6 @@ def linear_cross_entropy(
         rows.launch(kernels.reduce, 1, 8, x.device, losses, divisor, loss, tokens, _SUMMED)
     del buffer, logits, given  # A narrower copy of the accumulator can then take their memory.
     return loss, x_gradient, total[:classes].to(weight.dtype)
-
-
-def _tiling(classes: int) -> tuple[Any, ...]:
-    block = min(max(triton.next_power_of_2(classes), 256), 8192)
-    return max(1, block // 1024), block
 
 
 def _chunk_size(tokens: int, row_bytes: int) -> int:

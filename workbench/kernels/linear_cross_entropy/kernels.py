@@ -76,7 +76,9 @@ def losses_and_gradients(
                 gradient -= scale * smoothing / classes
             gradient = tl.where(column == label.to(tl.int32), gradient - scale * (1 - smoothing), gradient)
             is_kept = is_counted & (column < classes) if RAGGED else is_counted
-            tl.store(start + column, tl.where(is_kept, gradient, 0), column < padded, eviction_policy="evict_first")
+            tl.store(
+                start + column, tl.where(is_kept, gradient, 0), column < padded, eviction_policy="evict_first"
+            )
 
 
 @triton.jit(do_not_specialize=["tokens", "ignored"])

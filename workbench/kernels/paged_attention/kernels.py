@@ -69,18 +69,15 @@ def _over_keys(
     is_rounded = tl.arange(0, 2 * T.heads) % 2 == 0
     peak = tl.full((2 * T.heads,), _LOWEST, tl.float32)
     if T.transposed:
-        sums, totals = (
-            tl.zeros((T.block, 2 * T.heads), tl.float32),
-            tl.zeros((T.wide, 2 * T.heads), tl.float32),
-        )
+        sums = tl.zeros((T.block, 2 * T.heads), tl.float32)
+        totals = tl.zeros((T.wide, 2 * T.heads), tl.float32)
     else:
-        sums, totals = (
-            tl.zeros((2 * T.heads, T.block), tl.float32),
-            tl.zeros((2 * T.heads, T.wide), tl.float32),
-        )
+        sums = tl.zeros((2 * T.heads, T.block), tl.float32)
+        totals = tl.zeros((2 * T.heads, T.wide), tl.float32)
     lanes = tl.arange(0, T.block)
+    # Page ids are loaded one tile ahead, so that all of the pipeline's stages go to the keys and values.
     coming = tl.load(pages + (begin + lanes).to(tl.uint32) // T.page, begin + lanes < stop, 0)
-    for first in tl.range(begin, stop, T.block, num_stages=T.stages):
+    for first in tl.range(begin, stop, T.block, num_stages=3):
         token = first + lanes
         page = coming
         coming = tl.load(pages + (token + T.block).to(tl.uint32) // T.page, token + T.block < stop, 0)

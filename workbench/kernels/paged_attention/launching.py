@@ -20,7 +20,8 @@ _VECTOR = 8
 # A token's position is an int32, and a tile or two is added to it.
 _LONGEST = 2**31 - 2**12
 _MERGED = 32
-_MOST_HEADS = 32
+_LEAST_HEADS, _MOST_TRANSPOSED, _MOST_HEADS = 8, 16, 32
+_WARPS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,8 @@ class Constants:
     heads, block: the query heads and the keys of one tile.
     vector: so many elements divide every stride, and strides are passed in this unit.
     early: whether the merge may be launched while this kernel still runs.
+    transposed: whether keys are the rows of each product. Hopper's wgmma wants 64 rows, and reads its
+        operands straight from shared memory, so this is faster unless the heads fill those rows themselves.
     """
 
     page: int
@@ -38,7 +41,6 @@ class Constants:
     wide: int
     heads: int
     block: int
-    stages: int
     vector: int
     early: bool
     transposed: bool
@@ -50,9 +52,11 @@ def _constants(*values: int) -> Constants:
     return Constants(*map(tl.constexpr, values))
 
 
-def _tiling(wide: int, heads: int) -> tuple[int, ...]:
-    """Return the keys of a tile, the warps, the stages, and the programs that a processor holds at once."""
-    return min(64, 8192 // wide), 4, 3, (4 if heads <= 8 else 3) if wide <= 64 and heads <= 16 else 2, heads <= 16
+def _resident(wide: int, heads: int) -> int:
+    """Return the programs that a processor holds at once, as their shared memory and registers allow."""
+    if wide > 64 or heads > _MOST_TRANSPOSED:
+        return 2
+    return 4 if heads == _LEAST_HEADS else 3
 
 
 @rows.operator
@@ -72,10 +76,9 @@ def paged_attention(
     q = q if q[0].is_contiguous() and not q.is_neg() else rows.dense(q)
     block_table = block_table if block_table.stride(1) == 1 else block_table.contiguous()
     group, wide = heads // kv_heads, max(16, triton.next_power_of_2(dim))
-    in_a_tile = min(max(8, triton.next_power_of_2(group)), 4096 // wide, _MOST_HEADS)
-    block, warps, stages, resident, *knobs = _tiling(wide, in_a_tile)
+    in_a_tile = min(max(_LEAST_HEADS, triton.next_power_of_2(group)), 4096 // wide, _MOST_HEADS)
     across = kv_heads * triton.cdiv(group, in_a_tile)
-    shares = max(1, resident * processors(q.device) // across)
+    shares = max(1, _resident(wide, in_a_tile) * processors(q.device) // across)
     capacity = min(block_table.shape[1] * page, _LONGEST) if len(k_cache) else 0
 
     # The stride of a lone sequence means nothing, and must not choose another kernel.
@@ -84,13 +87,14 @@ def paged_attention(
     k, v = ((cache, *(stride // vector for stride in cache.stride()[:3])) for cache in (k_cache, v_cache))
     partials = q.new_empty(shares, 2, heads, wide + kernels.STATISTICS.value, dtype=torch.float32)
     owners = q.new_empty(shares, 2, dtype=torch.int32)
+    block, is_transposed = min(64, 8192 // wide), in_a_tile <= _MOST_TRANSPOSED
     constants = _constants(
-        page, dim, wide, in_a_tile, block, stages, vector, overlaps_launches(q.device), *knobs
+        page, dim, wide, in_a_tile, block, vector, overlaps_launches(q.device), is_transposed
     )
     tensors = (q, k, v, block_table, seq_lens.contiguous(), out, partials, owners)
     sizes = (seqs, capacity, window, block_table.stride(0), q_stride // vector, kv_heads, group)
     given = (*tensors, scale * math.log2(math.e), *sizes, constants)
-    rows.launch(kernels.attend, shares * across, warps, q.device, *given)
+    rows.launch(kernels.attend, shares * across, _WARPS, q.device, *given)
     rows.follow(kernels.merge, shares * heads, 2, partials, owners, out, heads, dim, wide, _MERGED)
     return out
 
