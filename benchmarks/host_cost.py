@@ -41,6 +41,8 @@ def rows(module: Any) -> dict[str, Callable[[], Callable[[], Any]]]:
     return {
         "Plain": lambda: partial(module.copysign, a, b),
         "With `out=`": lambda: partial(module.copysign, a, b, out=out),
+        "One tensor twice": lambda: partial(module.copysign, a, a),
+        "In place": lambda: partial(module.copysign, out, b, out=out),
         "With a Python number": lambda: partial(module.copysign, a, 2.0),
         "On an unaligned view": lambda: partial(module.copysign, shifted, b),
         "An input needs a gradient": lambda: partial(module.copysign, leaf, b),

@@ -7,6 +7,7 @@ import torch
 
 from workbench.calls.call import Call, Function
 from workbench.checking.reference.expected import Expected
+from workbench.checking.reference.touched import touched
 from workbench.checking.running.outcome import Outcome, backward, variables
 from workbench.profiling import floor
 from workbench.profiling.events import Step
@@ -34,9 +35,7 @@ def traffic(expected: Expected, which: str, stated: int | None) -> floor.Traffic
     """A backward pass reads the incoming gradients and what was saved, and writes the inputs' gradients."""
     call = expected.call
     inputs = list(call.tensors().values())
-    forward = floor.traffic_of(
-        inputs, [x.reference for x in expected.outputs if x.role != "gradient"], stated
-    )
+    forward = floor.traffic_of(*touched(expected), stated)
     if which == FORWARD:
         return forward
     saved: list[torch.Tensor] = []

@@ -165,3 +165,15 @@ def test_cuda_graph_capture():
     a.normal_()
     graph.replay()
     assert_same(result, torch.nextafter(a, b))
+
+
+def test_a_tensor_that_is_passed_twice_is_one_form_of_its_shape(device):
+    @wb.elementwise
+    def minus_double(a, b):
+        return a - 2 * b
+
+    x, y = torch.randn(2, 32, device=device)
+    for _ in range(12):
+        assert torch.equal(minus_double(x, x), -x) and torch.equal(minus_double(x, y), x - 2 * y)
+        assert torch.equal(minus_double(x, copy := y.clone(), out=copy), x - 2 * y)
+    assert len(minus_double._repeats[x.shape]) == 3
