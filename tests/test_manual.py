@@ -89,6 +89,9 @@ def test_the_examples_run(page, folder):
             assert yaml.safe_load(code)["jobs"]
     for study in [each for each in scope.values() if type(each).__name__ == "Study"]:
         assert set(study.results().status) == {"passed"}
+    if page.stem == "tutorial":
+        assert scope["study"].failing_call("first") is None
+        assert scope["study"].assembly().kernel.tolist() == ["forward", "backward"]
     if "verdict" in scope and page.stem not in ("README", "faults"):
         assert scope["verdict"], scope["verdict"].detail
 

@@ -106,3 +106,14 @@ def test_published_ratios_are_labelled(store, tmp_path):
     table.write_text("op,iteration,platform,dtype,shape,ratio\nop,i1,A100,int8,4x4,nan\n")
     with pytest.raises(ValueError, match="line 2: ratio must be a positive number"):
         importing.add_selected(store, table, "", {"i1": "x"}, {"op"})
+
+
+def test_an_iteration_from_a_panel_stays_last_until_the_notebook_is_edited(tmp_path):
+    store = Store(tmp_path, "s")
+    for name in ("cell", "panel"):
+        store.declare(name, "", {}, None, None, files={"op": {"s.ipynb": "1"}})
+    store.put_last("cell")
+    assert [each.name for each in store.manifest().iterations] == ["cell", "panel"]
+    store.declare("cell", "", {}, None, None, files={"op": {"s.ipynb": "2"}})
+    store.put_last("cell")
+    assert [each.name for each in store.manifest().iterations] == ["panel", "cell"]

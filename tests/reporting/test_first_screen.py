@@ -99,7 +99,9 @@ def test_passing_cases_show_their_error_and_tolerance(tmp_path):
     a = result("a", accuracy=errors(1, 2), tolerance="4 ULP or an error of 0.5", contract=limits, looser=True)
     logs(tmp_path, [a, result("b", accuracy=errors(3, 0), contract=limits, looser=True)])
     text = first_screen(tmp_path)
-    assert "| 2 cases | 3 ULP, on b | 7 ULP | 0 ULP |" in text and "looser contract:** 7 ULP.\n" in text
+    assert (
+        "| 2 cases in int32 | 3 ULP, on b | 7 ULP | 0 ULP |" in text and "looser contract:** 7 ULP.\n" in text
+    )
     assert "| 1 ULP | 4 ULP or an error of 0.5 | 2 ULP |" in (tmp_path / "s/README.md").read_text()
     assert "of the largest result" not in text
 
@@ -199,6 +201,10 @@ def test_the_html_sorts_and_filters_offline(tmp_path):
             assert shown() == sorted(times, reverse=backwards)
         fold.get_by_role("searchbox").fill("CASE 0.50x")
         assert shown() == [40] and fold.locator("output").inner_text() == "1 of 8 rows"
+        for typed, count in (("ase", 0), ("cas", 8)):
+            fold.get_by_role("searchbox").fill(typed)
+            assert len(shown()) == count
+        assert page.evaluate("words('f16 bf16 uint8_t')") == ["float16", "bfloat16", "uint8", "t"]
 
 
 @pytest.mark.slow
@@ -295,3 +301,21 @@ def test_the_numbers_of_crowded_points_do_not_overprint():
 def test_a_studys_own_folder_is_not_taken_for_empty_logs(tmp_path):
     with pytest.raises(ValueError, match="one study's folder; pass its parent"):
         report.export(logs(tmp_path, [result()]) / "s", "s")
+
+
+def test_every_slower_case_is_named_and_a_forced_profile_is_no_gap(tmp_path):
+    slower = [result(f"slow{n}", 20.2, verdict="slower") for n in range(7)]
+    logs(tmp_path, [*slower, *(result(f"noisy{n}", 21, verdict="unclear") for n in range(6))])
+    Store(tmp_path, "s").write("i0", {**GPU, "profile": "portable"}, slower[:1], {})
+    text = first_screen(tmp_path)
+    assert [f"| slow{n} |" in text for n in range(7)] == [True] * 7
+    assert "**Passed.**" in text and "A name in brackets (portable)" in text
+
+
+def test_a_built_case_has_its_dtype_on_every_platform(tmp_path):
+    case = wb.Case(name="built", build=lambda device: (torch.arange(4), torch.randn(4, 3).bfloat16()))
+    study = wb.Study("s", lambda i, x: x[i], [case], device="cpu", logs=tmp_path, budget=0)
+    study.iterate("x", lambda i, x: x[i])
+    [operator] = study.operators
+    Store(tmp_path, "s").write("x", GPU, [result(operator=operator) | {"case": {"name": "built"}}], {})
+    assert study.results().dtype.tolist() == ["bfloat16"] * 2

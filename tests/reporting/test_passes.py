@@ -65,8 +65,8 @@ def test_the_report_keeps_the_passes_apart(tmp_path, no_plots):
         "| Test GPU | backward | 1 | 2.00x | 2.00x | 1.50x |",
         "| Test GPU | forward and backward | 1 | 1 of 1 case | 1.00x | 0.50x | 0.75x |",
         "| Test GPU | op (backward) | slow | 1 |  | 3.00x |",
-        "| w64 r8 (forward and backward) | 1.00x | **0.75x** | 8.00x | 40.0 | worst against a rival,",
-        "| 3.00x | 1.0 | 25.0% | 10.0 | 40.0 | 5.0 |",
+        "| w64 r8 (forward and backward) | 1.00x | **0.75x** | 5.33x | 40.0 | 0 | 0.8 | worst against a rival,",
+        "| 3.00x | 0 | 1.0 | 25.0% | 10.0 | 40.0 | 5.0 |",
         "| w64 r8 | 1.00 | 3.00 |",
         "$x^\\$ | 2.00x | 4.00x |",
         "| passed | 1.50x | 30.0 | 2.00 |",
@@ -130,7 +130,10 @@ def test_the_plots_show_rivals_and_the_ceiling(tmp_path):
     [axes] = figure.axes
     assert drawn(axes)[0][1][-1] == 4 and ([1e4, 1e4], [0.5, 1]) in drawn(axes)
     assert [each.get_text() for each in figure.legends[0].get_texts()] == ["torch", "1  i0", "2  i1"]
-    assert axes.get_legend().get_texts()[0].get_text() == "25.0% of the ceiling: w64 r8"
+    assert axes.get_legend().get_texts()[0].get_text() == "25.0% of the ceiling: op: w64 r8"
+    last = frame[frame.iteration == "i1"]
+    assert (last.tflops * last.time_us).tolist() == pytest.approx([10, 20, 30])
+    assert last.floor_us.tolist() == pytest.approx([5, 5, 7.5])
 
 
 @pytest.mark.parametrize(

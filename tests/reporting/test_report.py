@@ -110,7 +110,7 @@ def test_the_parts_come_in_the_reviewers_order_for_several_studies(logs):
 def test_cases_that_a_platform_lacks_are_marked_missing(logs):
     Store(logs, "s").write("second", GPU | {"device": "Other"}, [result("a", source_hash="h2")], {})
     text = report.export(logs, "s").read_text()
-    assert "| Other | 1 |  | 2 | 1 case |" in text and "| b | **missing** |" in text
+    assert "| Other | 1 |  | 2 | 1 case in int32 |" in text and "| b | **missing** |" in text
 
 
 @pytest.mark.parametrize("format", ["md", "html", "csv"])

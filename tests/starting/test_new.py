@@ -1,3 +1,5 @@
+import runpy
+
 import nbformat
 import pytest
 import torch
@@ -142,3 +144,14 @@ def test_the_doctor_names_what_is_missing_with_its_fix(monkeypatch):
     assert outcome.exit_code == 0
     assert lines["Interpreter"].startswith("yes") and lines["Compiler"].startswith("yes")
     assert lines["ncu"].startswith("NO") and "Install Nsight Compute" in lines["ncu"]
+
+
+@pytest.mark.parametrize("kind", ["packed", "paged"])
+def test_a_structured_template_passes_as_it_is(kind, tmp_path):
+    assert new("mine", "--template", kind).exit_code == 0
+    cells = [
+        each.source for each in nbformat.read("notebooks/mine.ipynb", 4).cells if each.cell_type == "code"
+    ]
+    (path := tmp_path / "cells.py").write_text("\n".join(cells).replace("logs=logs", "logs=logs, budget=12"))
+    [row] = runpy.run_path(str(path))["study"].results().itertuples()
+    assert row.status == "passed" and row.variations["lengths"] > 0

@@ -1,5 +1,6 @@
 import re
 from html import unescape
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -169,7 +170,60 @@ def test_the_panel_judges_settings_and_logs_only_what_is_kept(device, tmp_path):
     assert set(zip(rows.iteration, rows.status, strict=True)) == {("by hand", "passed")}
     assert study.assembly().warps.tolist() == [2]
     panel.controls["Keep"].click()
+    assert "Kept as by hand" in panel.text.value
+    choose(panel, TIMES=2)
+    panel.controls["Keep"].click()
     assert "choose another name" in panel.text.value
+    choose(panel, **{"as iteration": "twice"})
+    panel.controls["Keep"].click()
+    assert "did not pass" in panel.text.value and "add these settings" not in panel.text.value
+
+
+def test_the_panel_follows_its_cell_and_a_stop_keeps_nothing(tmp_path, monkeypatch):
+    def first(x, stops=False):
+        if stops:
+            raise KeyboardInterrupt
+        return -x
+
+    callbacks = []
+    events = SimpleNamespace(register=lambda _, callback: callbacks.append(callback))
+    shell = SimpleNamespace(user_ns={"mine": first}, events=events)
+    monkeypatch.setattr("workbench.widgets.tuning_panel.get_ipython", lambda: shell)
+    study = wb.Study("s", torch.neg, [wb.Case("int32", 64)], device="cpu", logs=tmp_path, budget=0)
+    panel = wb.tuning_panel(study, first, {"stops": [True]})
+    choose(panel, stops=True, **{"as iteration": "cut"})
+    panel.controls["Keep"].click()
+    assert "Stopped" in panel.text.value and study.results().empty
+    assert Store(tmp_path, "s").manifest().iterations == []
+    choose(panel, stops="its own")
+    panel.controls["Keep"].click()
+    assert ">passed<" in panel.text.value
+    shell.user_ns["mine"] = lambda x, stops=False: x
+    callbacks[0](None)
+    assert "passed" not in panel.text.value
+    panel.controls["Run"].click()
+    assert ">wrong<" in panel.text.value
+
+
+def test_a_stopped_cell_says_what_was_kept_in_place_of_a_traceback(tmp_path):
+    def stopping(x):
+        raise KeyboardInterrupt
+
+    study = wb.Study("s", torch.neg, [wb.Case("int32", 64)], device="cpu", logs=tmp_path)
+    with pytest.raises(KeyboardInterrupt) as stop:
+        study.iterate("x", stopping)
+    assert stop.value._render_traceback_() == ["Stopped. 0 results of x are logged; run it again to finish."]
+
+
+def test_the_accuracy_view_takes_the_dtype_of_an_integer_study(tmp_path):
+    study = wb.Study("s", torch.bitwise_not, [wb.Case("uint8", 64)], device="cpu", logs=tmp_path)
+    assert "The worst of 256 inputs" in wb.accuracy_view(lambda x: 255 - x, study).text.value
+
+
+def test_a_comparison_shows_the_settings_that_ran(tmp_path, plots):
+    log(tmp_path, "s", a=[result()], b=[result(settings={"num_stages": 4})])
+    text = choose(wb.explore(tmp_path), compare="a")
+    assert ">its own<" in text and ">num_stages=4<" in text
 
 
 def test_the_accuracy_view_leads_to_the_one_wrong_input():

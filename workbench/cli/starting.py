@@ -15,12 +15,20 @@ from workbench.cli.common import bad_input_exits
 )
 @click.option("--dtype", "dtypes", multiple=True, metavar="D", help="By default those that suit it.")
 @click.option("--backward", is_flag=True, help="Judge and time its gradients too, on cases with named sizes.")
-def new(name: str, against: str | None, dtypes: tuple[str, ...], backward: bool) -> None:
+@click.option(
+    "--template",
+    "kind",
+    type=click.Choice(["packed", "paged"]),
+    help="Start from a kernel over packed sequences, or over a paged cache, with its signature.",
+)
+def new(name: str, against: str | None, dtypes: tuple[str, ...], backward: bool, kind: str | None) -> None:
     """Start a study at notebooks/NAME.ipynb."""
+    if kind and (against or backward):
+        raise click.UsageError("a --template has its own reference, and takes no --against or --backward")
     from workbench.starting import template
 
     with bad_input_exits():
-        path = template.write(name, against or name, list(dtypes), Path("notebooks"), backward)
+        path = template.write(name, against or name, list(dtypes), Path("notebooks"), backward, kind or "")
     click.echo(f"Wrote {path}. Edit it in `workbench lab`, or run it with `workbench run {name}`.")
 
 

@@ -9,6 +9,8 @@ from workbench.backend.ahead_of_time import disassemble
 from workbench.backend.program import Compiled
 from workbench.profiling import instructions
 
+_BY_TMA = {"load": "UTMALDG", "store": "UTMASTG"}
+
 
 @dataclass(frozen=True)
 class Assembly:
@@ -38,7 +40,10 @@ def describe(name: str, compiled: Compiled, elements: int) -> Assembly:
         found = sorted(
             ((size, count) for (each, size), count in accesses.items() if each == kind), reverse=True
         )
-        return ", ".join(f"{count} of {size} B" for size, count in found) or "none"
+        words = [f"{count} of {size} B" for size, count in found]
+        if tiles := sum(each.startswith(_BY_TMA[kind]) for each in opcodes):
+            words.append(f"{tiles} by TMA")
+        return ", ".join(words) or "none"
 
     pipes = Counter(map(instructions.pipe, opcodes)).most_common()
     summary = {
@@ -49,10 +54,15 @@ def describe(name: str, compiled: Compiled, elements: int) -> Assembly:
         "shared bytes": kernel.metadata.shared,
         "loads": widths("load"),
         "stores": widths("store"),
-        "instructions an element": round(len(opcodes) / per_thread, 2),
-        **{f"{pipe} pipe": round(count / per_thread, 2) for pipe, count in pipes},
+        "instructions an element": _rounded(len(opcodes) / per_thread),
+        **{f"{pipe} pipe": _rounded(count / per_thread) for pipe, count in pipes},
     }
     return Assembly(name, summary, listings)
+
+
+def _rounded(share: float) -> float:
+    """A tiled kernel has far fewer instructions than elements, and its figures must not round to zero."""
+    return round(share, 2) or float(f"{share:.1g}")
 
 
 def _figure(pattern: str, text: str) -> int:

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+import torch
 
 from workbench.backend.ahead_of_time import compile_call
 from workbench.backend.device import Chip, chip_named
 from workbench.backend.program import Compiled
+from workbench.backend.torch_compat import gradients
 from workbench.calls.call import Call, Function
 from workbench.errors import BadInput
 from workbench.profiling.assembly import Assembly, describe
@@ -88,9 +90,18 @@ def inspect(function: Function, *inputs: Any, target: str = "sm_90", **keywords:
 
 
 def launches(function: Function, call: Call, chip: Chip) -> list[tuple[str, Compiled, int]]:
-    """Return each launch's name and binary, with the size of the call's largest tensor."""
-    forms = call.copy("meta").map(lambda x: x.detach())
-    result, compiled = compile_call(forms.bind(function), chip)
+    """Return each launch's name and binary, with the size of the call's largest tensor.
+
+    For a call that has incoming gradients, those are the launches of its backward pass.
+    """
+    forms = call.copy("meta") if call.incoming else call.copy("meta").map(lambda x: x.detach())
+    with torch.enable_grad():
+        result, compiled = compile_call(forms.bind(function), chip)
+    if forms.incoming:
+        leaves = [x for x in forms.tensors().values() if x.requires_grad]
+        outputs = Call(result).tensors().values()
+        pairs = [(x, y) for x, y in zip(outputs, forms.incoming, strict=False) if y is not None]
+        _, compiled = compile_call(lambda: gradients(pairs, tuple(leaves)), chip)
     if not compiled:
         raise BadInput(f"{getattr(function, '__name__', 'the function')} launched no Triton kernel")
     elements = max(each.numel() for each in Call(result, forms.args, forms.kwargs).tensors().values())

@@ -151,6 +151,9 @@ class _Collector:
         if callable(value) and hasattr(value, "__wrapped__"):
             options = compile_options(value)
             return self.describe(value.__wrapped__) + (self.describe(options) if options else "")
+        # From torch 2.14 on, an autograd Function's `apply` is no Python method. It keeps its description.
+        if inspect.isbuiltin(value) and isinstance(value.__self__, torch.autograd.function.FunctionMeta):
+            return f"torch.autograd.function.{value.__name__}[{self.describe(value.__self__)}]"
         if inspect.ismethod(value):
             return f"{self.describe(value.__func__)}[{self.describe(value.__self__)}]"
         if isinstance(value, FunctionType) and not _is_library(value, self._libraries):

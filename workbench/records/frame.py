@@ -9,14 +9,16 @@ import pandas as pd
 
 from workbench.errors import BadInput
 from workbench.records import staleness
-from workbench.records.format import FORWARD, MEASURED, MISSING, PASSED, PUBLISHED, WRONG
+from workbench.records.format import BACKWARD, FORWARD, MEASURED, MISSING, PASSED, PUBLISHED, STEP, WRONG
 from workbench.records.record_files import read_record
 from workbench.records.schema import Errors, Iteration, Record, Result, contender
 from workbench.records.store import Store
 
+# The gradient of a matrix product is two such products.
+_FLOPS_BY_PASS = {FORWARD: 1, BACKWARD: 2, STEP: 3}
 _TEXT = "iteration platform operator case group dtype shape layout values origin status reason verdict timer"
 _FIGURES = ["ratio", "low", "high", "time_us", "torch_us", "floor_us", "host_us", "torch_host_us"]
-_FIGURES += ["over_compiled", "gb_per_s", "tflops"]
+_FIGURES += ["over_compiled", "gb_per_s", "tflops", "memory_floor_us"]
 OPTIONAL_FIGURES = ["over_rival", "tensor_share", "peak_mb", "torch_peak_mb", "compiled_peak_mb"]
 _FIGURES += OPTIONAL_FIGURES
 _ERRORS = ["ulp", "torch_ulp"]
@@ -24,7 +26,7 @@ _FLAGS = ["check_only", "stale", "host_bound", "throttled", "looser", "calls_tor
 DETAILS = ["accuracy", "assembly", "profile", "tuning", "bytes", "environment"]
 _COLUMNS = ["order", *_TEXT.split(), *_FIGURES, *_ERRORS, *_FLAGS, *DETAILS, "contract", "source"]
 _COLUMNS += ["base_operator", "timed_pass", "sizes", "best_rival", "rivals", "variations", "refused"]
-_COLUMNS += ["limits", "suspects", "error_map", "calls"]
+_COLUMNS += ["limits", "suspects", "error_map", "calls", "settings"]
 _COLUMNS += ["tolerance", "files", "edited"]
 
 
@@ -33,6 +35,8 @@ def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
 
     operator: it names the pass too, so that each is summed apart. `base_operator` does not.
     files, edited: the digests of the code for which a result holds, and the files that a run found changed.
+    floor_us: the time to move the case's bytes (`memory_floor_us`), or to do its flops if that is longer.
+    settings: those that a tuning chose, and the stored winners that ran.
     calls: the case's `count`, which is how often it came in a real run.
     rivals: by name, each one's status, reason, over, time_us and peak_mb.
     best_rival, over_rival: the fastest of torch.compile and the rivals that passed, and its time over ours.
@@ -50,7 +54,8 @@ def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
 
 def read_noting_problems(logs: str | Path, study: str) -> tuple[pd.DataFrame, list[str]]:
     store, problems = Store(logs, study), []
-    entries = {each.name: each for each in store.manifest().iterations}
+    manifest = store.manifest()
+    entries = {each.name: each for each in manifest.iterations}
     places = {name: place for place, name in enumerate(entries)}
     last = {operator: name for name, entry in entries.items() for operator in entry.source_hashes}
     rows: list[dict[str, Any]] = []
@@ -69,6 +74,7 @@ def read_noting_problems(logs: str | Path, study: str) -> tuple[pd.DataFrame, li
     frame = pd.DataFrame(rows, columns=_COLUMNS).astype(
         dict.fromkeys([*_FIGURES, *_ERRORS, "calls"], float) | dict.fromkeys(_FLAGS, bool)
     )
+    frame["dtype"] = _dtypes(frame, manifest.dtypes)
     # A kernel that is wrong on one case has no ratio on the others, whenever those were timed.
     kernels = [frame.iteration, frame.platform, frame.base_operator]
     unsound = ((frame.status == WRONG) & ~frame.stale).groupby(kernels).transform("any").astype(bool)
@@ -82,6 +88,14 @@ def read_noting_problems(logs: str | Path, study: str) -> tuple[pd.DataFrame, li
     return frame.sort_values(["order", "origin", "platform"], kind="stable", ignore_index=True), problems
 
 
+def _dtypes(frame: pd.DataFrame, built: dict[str, dict[str, str]]) -> list[str]:
+    """A case that is built, or published without a dtype, takes the one that is known for its name."""
+    keys = list(zip(frame.base_operator, frame.case, strict=True))
+    known = {(operator, case): dtype for operator, each in built.items() for case, dtype in each.items()}
+    known |= {key: dtype for key, dtype in zip(keys, frame.dtype, strict=True) if dtype}
+    return [dtype or known.get(key, "") for key, dtype in zip(keys, frame.dtype, strict=True)]
+
+
 def latest(frame: pd.DataFrame) -> pd.DataFrame:
     """Select each operator's last iteration that has results that are not published ones."""
     ours = frame[frame.origin != PUBLISHED]
@@ -90,20 +104,21 @@ def latest(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _rows(record: Record, order: int, entry: Iteration | None, last: dict[str, str]) -> list[dict[str, Any]]:
     """`last` names each operator's last iteration."""
-    setups = {(x.operator, x.case.name): x.setup_hash for x in record.results if x.timed_pass == FORWARD}
+    forwards = {(x.operator, x.case.name): x for x in record.results if x.timed_pass == FORWARD}
     rows = []
     for result in record.results:
         standing = staleness.Standing(False, {}, [])
         if entry and result.origin == MEASURED:
             standing = staleness.standing(result, record, entry, last.get(result.operator) == entry.name)
         # A run without `backward` leaves the older passes in the record, and they are stale from then on.
-        if result.setup_hash != setups.get((result.operator, result.case.name), result.setup_hash):
+        forward = forwards.get((result.operator, result.case.name), result)
+        if result.setup_hash != forward.setup_hash:
             standing = standing._replace(stale=True)
-        rows.append(_row(record, result, order) | standing._asdict())
+        rows.append(_row(record, result, forward, order) | standing._asdict())
     return rows
 
 
-def _row(record: Record, result: Result, order: int) -> dict[str, Any]:
+def _row(record: Record, result: Result, forward: Result, order: int) -> dict[str, Any]:
     case, details = result.case, result.model_dump(include=set(DETAILS), exclude_unset=True)
     if result.ratio is not None:
         timed = [result.time_us.get(name, 0) for name in ("candidate", "baseline")] * (
@@ -137,7 +152,10 @@ def _row(record: Record, result: Result, order: int) -> dict[str, Any]:
         "interrupted": result.interrupted,
         "contract": result.contract,
         "timer": result.timer.method if result.timer else "",
-        **figures(result),
+        **figures(result, forward),
+        "settings": {
+            k: v for each in (*(result.winners or {}).values(), result.settings) for k, v in each.items()
+        },
         **{name: details.get(name) or {} for name in DETAILS},
         "calls_torch": result.calls_reference,
         "looser": result.looser,
@@ -178,9 +196,11 @@ def _peak_mb(result: Result, name: str) -> float | None:
     return result.peak_bytes[name] / 1e6 if name in result.peak_bytes else None
 
 
-def figures(result: Result) -> dict[str, float | None]:
-    """Name a result's numbers as the tables' columns do."""
-    time, flops = result.time_us.get("candidate"), result.case.flops
+def figures(result: Result, forward: Result) -> dict[str, float | None]:
+    """Name a result's numbers as the tables' columns do. Only its `forward` pass states the flops."""
+    time, floor = result.time_us.get("candidate"), result.time_us.get("floor")
+    flops = (forward.case.flops or 0) * _FLOPS_BY_PASS.get(result.timed_pass, 0)
+    computing_us = flops / forward.tensor_flops * 1e6 if forward.tensor_flops else 0
     moved = result.bytes.read + result.bytes.written if result.bytes else 0
     low, high = result.interval or (None, None)
     return {
@@ -191,13 +211,12 @@ def figures(result: Result) -> dict[str, float | None]:
         "high": high,
         "time_us": time,
         "torch_us": result.time_us.get("baseline"),
-        "floor_us": result.time_us.get("floor"),
+        "floor_us": floor and max(floor, computing_us),
+        "memory_floor_us": floor,
         "over_compiled": result.compiled.ratio if result.compiled else None,
         "gb_per_s": moved / time / 1e3 if time and moved else None,
         "tflops": flops / time / 1e6 if time and flops else None,
-        "tensor_share": flops / time * 1e6 / result.tensor_flops
-        if time and flops and result.tensor_flops
-        else None,
+        "tensor_share": computing_us / time if time and computing_us else None,
         "over_rival": min(_over_rivals(result).values(), default=None),
         "peak_mb": _peak_mb(result, "candidate"),
         "torch_peak_mb": _peak_mb(result, "baseline"),

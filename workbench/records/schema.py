@@ -327,13 +327,17 @@ class Iteration(Model):
 
 
 class Manifest(Model):
-    """`unfinished` says, by platform, why its latest run did not reach its end."""
+    """`unfinished` says, by platform, why its latest run did not reach its end.
+
+    dtypes: by operator and case, the dtype of each case that builds its own arguments.
+    """
 
     format: int
     study: str
     gate: Number | None = None
     iterations: list[Iteration]
     unfinished: dict[str, str] = {}
+    dtypes: dict[str, dict[str, str]] = {}
 
 
 Document = TypeVar("Document", Record, Manifest)

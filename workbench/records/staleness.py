@@ -45,6 +45,13 @@ def differing(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     return sorted([*edited, *(lost if added else ())])
 
 
+def has_same_files(one: Iteration, other: Iteration) -> bool:
+    first, second = (
+        {k: v for files in each.files.values() for k, v in files.items()} for each in (one, other)
+    )
+    return bool(first.keys() & second.keys()) and not differing(first, second)
+
+
 def with_files(entry: Iteration, files: Mapping[str, Digests], complete: bool) -> Iteration:
     """Give an iteration the files that a run has loaded, and forget what was found with others.
 

@@ -99,6 +99,23 @@ class Store:
             if reasons != manifest.unfinished:
                 self._write_manifest(manifest.having(unfinished=reasons))
 
+    def note_dtypes(self, operator: str, by_case: Mapping[str, str]) -> None:
+        with self._locked():
+            manifest = self.manifest()
+            dtypes = _filled(manifest.dtypes | {operator: {**manifest.dtypes.get(operator, {}), **by_case}})
+            if dtypes != manifest.dtypes:
+                self._write_manifest(manifest.having(dtypes=dtypes))
+
+    def forget(self, name: str, platform: Platform) -> None:
+        """Take back an iteration that only this platform has begun."""
+        with self._locked():
+            manifest, path = self.manifest(), self._path(name, platform)
+            for each in path.parent.glob(f"{platform.stem}.json*"):
+                each.unlink()
+            self._write_manifest(
+                manifest.updated(iterations=[x for x in manifest.iterations if x.name != name])
+            )
+
     def add_iteration(self, name: str) -> None:
         """Put an iteration last, unless it is there already."""
         format.file_name(name)
@@ -109,11 +126,18 @@ class Store:
                 self._write_manifest(manifest.updated(iterations=[*manifest.iterations, added]))
 
     def put_last(self, name: str) -> None:
-        if self.manifest_path.exists():
-            with self._locked():
-                manifest = self.manifest()
-                in_order = sorted(manifest.iterations, key=lambda x: x.name == name)
-                self._write_manifest(manifest.updated(iterations=in_order))
+        """Move later iterations before this one, unless they came from the same files, as a panel's do."""
+        if not self.manifest_path.exists():
+            return
+        with self._locked():
+            manifest = self.manifest()
+            if (
+                place := next((i for i, x in enumerate(manifest.iterations) if x.name == name), None)
+            ) is not None:
+                earlier, (last, *later) = manifest.iterations[:place], manifest.iterations[place:]
+                kept = [each for each in later if staleness.has_same_files(each, last)]
+                moved = [each for each in later if each not in kept]
+                self._write_manifest(manifest.updated(iterations=[*earlier, *moved, last, *kept]))
 
     def write(
         self,

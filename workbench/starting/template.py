@@ -16,11 +16,12 @@ from workbench.checking.operator import Operator, required_parameters
 from workbench.checking.variations.sweep import sample_result
 from workbench.errors import BadInput
 from workbench.kernels.elementwise.promotion import dtype_name
-from workbench.starting import arguments, backward
+from workbench.starting import arguments, backward, structured
 
 _PARAMETERS = 'device = "auto"\ndtypes = {dtypes!r}\nlogs = "../logs"'
 _IMPORTS = "import torch\nimport triton\nimport triton.language as tl\n\nimport workbench as wb\n"
 _IMPORTS += "\nwb.interpret_without_gpu()  # A kernel can then be called in any cell.\n"
+_PARTIAL = "from functools import partial\n\n"
 _DENSE = "\ncases = [wb.Case(dtype, 1 << 24) for dtype in dtypes]\n"
 _BUILT = """
 
@@ -63,9 +64,12 @@ class _Code(NamedTuple):
     cases: str
     arguments: str
     kernel: str
+    imports: str = ""
 
 
-def write(name: str, against: str, dtypes: list[str], folder: Path, with_backward: bool = False) -> Path:
+def write(
+    name: str, against: str, dtypes: list[str], folder: Path, with_backward: bool = False, template: str = ""
+) -> Path:
     if not re.fullmatch(r"[^\W_][\w-]{0,59}", name):
         raise BadInput(f"a study's name is up to 60 letters, digits, _ and -, not {name!r}")
     path = folder / f"{name}.ipynb"
@@ -73,8 +77,16 @@ def write(name: str, against: str, dtypes: list[str], folder: Path, with_backwar
     if path.exists():
         raise exists
     reference, asked = "torch." + against.removeprefix("torch."), [*map(parse_dtype, dtypes)]
-    code = _with_backward(reference, asked) if with_backward else _forward_only(name, reference, asked)
-    text = nbformat.writes(_notebook(name, reference, code))
+    if template:
+        subject, setup, kernel = structured.TEMPLATES[template]
+        names = [*map(dtype_name, dict.fromkeys(asked))] or ["float16"]
+        code = _Code(
+            names, setup + structured.CASES, "reference, cases, signature=signature", kernel, _PARTIAL
+        )
+    else:
+        subject = f"`{reference}`"
+        code = _with_backward(reference, asked) if with_backward else _forward_only(name, reference, asked)
+    text = nbformat.writes(_notebook(name, subject, code))
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8") as file:
@@ -120,16 +132,17 @@ def _forward_only(name: str, reference: str, asked: list[torch.dtype]) -> _Code:
     return _Code(dtypes, cases, f"{subject}, cases", kernel)
 
 
-def _notebook(name: str, reference: str, code: _Code) -> nbformat.NotebookNode:
+def _notebook(name: str, subject: str, code: _Code) -> nbformat.NotebookNode:
     cells = [
         new_markdown_cell(
-            f"# {name}\n\nA kernel to match and beat `{reference}`. Run all cells, then edit the marked one."
+            f"# {name}\n\nA kernel to match and beat {subject}. Run all cells, then edit the marked one."
         ),
         new_code_cell(
             _PARAMETERS.format(dtypes=code.dtypes).replace("'", '"'), metadata={"tags": ["parameters"]}
         ),
         new_code_cell(
-            f'{_IMPORTS}{code.cases}study = wb.Study("{name}", {code.arguments}, device=device, logs=logs)'
+            f"{code.imports}{_IMPORTS}{code.cases}"
+            f'study = wb.Study("{name}", {code.arguments}, device=device, logs=logs)'
         ),
         new_code_cell(code.kernel + _ITERATE, metadata={"tags": ["your-kernel"]}),
         new_code_cell("study.plot()"),

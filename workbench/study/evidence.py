@@ -16,7 +16,7 @@ from workbench.checking.checker import Checker
 from workbench.checking.fingerprint import fingerprint
 from workbench.errors import BadInput
 from workbench.profiling import ceilings, inspection, ncu
-from workbench.records.format import PASSED
+from workbench.records.format import FORWARD, PASSED, STEP
 from workbench.records.schema import Environment, Result
 from workbench.study.logbook import Logbook
 from workbench.study.passes import step_of
@@ -31,12 +31,14 @@ def with_assembly(
     lacking, calls = [], []
     for candidate in candidates:
         first = {case.dtype: case for case in reversed(checker.cases(candidate))}
-        for case in first.values() if candidate.source.kernels else ():
-            result = results.get((candidate.operator.name, case.name))
-            if result and result.status == PASSED and not result.assembly:
+        cases = {case.name: case for case in first.values() if candidate.source.kernels}
+        for result in results.values():
+            is_wanted = result.operator == candidate.operator.name and result.case.name in cases
+            if is_wanted and result.status == PASSED and result.timed_pass != STEP and not result.assembly:
                 lacking.append(result)
-                function = with_settings(candidate.function, result.settings)
-                calls.append((function, checker.build(candidate.operator, case).copy("meta")))
+                call = checker.build(candidate.operator, cases[result.case.name]).copy("meta")
+                call = call.changed(incoming=None) if result.timed_pass == FORWARD else call
+                calls.append((with_settings(candidate.function, result.settings), call))
     summaries = inspection.summaries(calls, chip_of(checker.device))
     return [result.updated(assembly=each) for result, each in zip(lacking, summaries, strict=True) if each]
 

@@ -12,6 +12,7 @@ from workbench.checking.candidate import Candidate
 from workbench.checking.checker import Checker
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput, is_disk_full
+from workbench.kernels.elementwise.promotion import dtype_name
 from workbench.provenance import user_files
 from workbench.provenance.refresh import current_code
 from workbench.records import journal, staleness
@@ -110,6 +111,11 @@ class Logbook:
         try:
             yield entry
             self._confirm(name, entry.finished())
+        except KeyboardInterrupt as stop:
+            # IPython shows these lines in place of a traceback.
+            kept = f"Stopped. {len(entry.finished())} results of {name} are logged; run it again to finish."
+            vars(stop)["_render_traceback_"] = lambda: [kept]
+            raise
         except (Exception, SystemExit) as error:
             if entry.running and not isinstance(error, BadInput) and not is_disk_full(error):
                 result, activity = entry.running
@@ -134,6 +140,10 @@ class Logbook:
         with suppress(BadInput):
             return under_its_logged_hash(candidate, self._store, name)
         return candidate
+
+    def forget(self, name: str) -> None:
+        if self.candidates.pop(name, None):
+            self._store.forget(name, self._platform)
 
     def skips(self, name: str) -> bool:
         return bool(self._only) and name not in self._only
@@ -162,8 +172,19 @@ class Logbook:
             print(f"Skipped {name}: only {', '.join(self._only)} will run.")
             results = [*self._behaviours(name)] if self._is_in_doubt(name) else []
         self._store.confirm(name, self._files(name), results, checked=not skipped)
+        for candidate in () if skipped else self.candidates[name]:
+            self._store.note_dtypes(candidate.operator.name, self._built_dtypes(candidate))
         found = [each.model_dump(include=_FOUND, exclude_unset=True) for each in results]
         journal.note(confirmed=name, found=found, checked=not skipped, within=self._store.study)
+
+    def _built_dtypes(self, candidate: Candidate) -> dict[str, str]:
+        """A built case counts as having the dtype of its first float tensor, or else of its first."""
+        forms = {x.name: self._checker.form(candidate, x) for x in self._checker.cases(candidate) if x.build}
+        return {
+            name: dtype_name(min(form.dtypes, key=lambda dtype: not dtype.is_floating_point))
+            for name, form in forms.items()
+            if form.dtypes
+        }
 
     def _is_in_doubt(self, name: str) -> bool:
         """Say whether a logged result lacks its behaviour, or was checked with other files."""

@@ -23,6 +23,7 @@ from workbench.profiling.clock import Clock
 from workbench.profiling.timing import Timer
 from workbench.provenance.source import source_of
 from workbench.records import importing, journal
+from workbench.records.format import PASSED
 from workbench.records.frame import read_logs
 from workbench.records.schema import Tuning
 from workbench.records.store import Store
@@ -133,21 +134,29 @@ class Study:
         return tables.just_run(entry.finished(), several_operators=len(self.operators) > 1)
 
     def verdict(self, iteration: str, case: str | None = None) -> Verdict:
-        """Return the verdict of a case that was wrong when this study last ran the iteration."""
+        """Return the verdict of a case that was wrong when this study last ran the iteration, or a pass."""
+        if self._has_passed(iteration):
+            return Verdict(PASSED, f"every case of {iteration} passed")
         failures = self._log.failures.get(iteration, {})
         if (found := failures.get(case or next(iter(failures), ""))) is None:
             raise BadInput(f"this study has not seen {iteration!r} go wrong on {case or 'any case'}")
         return found
 
-    def failing_call(self, iteration: str, case: str | None = None) -> Call:
-        """Rebuild from the logs the smallest call on which an iteration went wrong on this platform."""
+    def failing_call(self, iteration: str, case: str | None = None) -> Call | None:
+        """Rebuild from the logs the smallest call on which an iteration went wrong. None says it passed."""
         self._order(iteration)
+        if self._has_passed(iteration):
+            return None
         logged = self._log.logged(iteration).values()
         if call := failing_calls.failing_call(logged, case, self.operators, self.cases, self._checker):
             return call
         raise BadInput(
             f"the logs of {self.platform} have no failure of {iteration!r} on {case or 'any case'}"
         )
+
+    def _has_passed(self, iteration: str) -> bool:
+        """A cell that looks at a fault must not fail the notebook once the kernel is mended."""
+        return {each.status for each in self._log.logged(iteration).values()} == {PASSED}
 
     def try_out(self, function: Functions, *, ulps: Ulps = None) -> pd.DataFrame:
         """Return what `iterate` would, and log nothing."""

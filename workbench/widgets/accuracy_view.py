@@ -8,6 +8,8 @@ import pandas as pd
 import torch
 
 from workbench.checking.check import check
+from workbench.checking.operator import as_operator
+from workbench.checking.variations.sweep import default_dtypes
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
 from workbench.reporting.plots import error_plot
@@ -16,17 +18,25 @@ from workbench.study.study import Study
 from workbench.widgets.view import View, paragraph
 
 _LISTED = 12
+_WIDE = {"width": "320px"}  # A float64 is spelt in up to 24 characters.
 
 
 def accuracy_view(
-    function: Callable[..., Any], reference: Any, dtype: torch.dtype | str = "float16"
+    function: Callable[..., Any], reference: Any, dtype: torch.dtype | str | None = None
 ) -> "AccuracyView":
-    """For an elementwise function. `reference` is a torch function, an Operator, or a Study of one."""
-    device = None
+    """For an elementwise function. `reference` is a torch function, an Operator, or a Study of one.
+
+    The default dtype is float16 if the reference takes that, and otherwise the first of the study's.
+    """
+    device, studied = None, []
     if isinstance(reference, Study):
         if len(reference.operators) > 1:
             raise BadInput("this study has several operators; pass one of study.operators")
+        studied = [case.dtype for cases in reference.cases.values() for case in cases if case.dtype]
         device, [reference] = reference.device, reference.operators.values()
+    if dtype is None:
+        taken = default_dtypes(as_operator(reference), torch.device("cpu"))
+        dtype = torch.float16 if torch.float16 in taken else (studied or taken)[0]
     verdict = check(function, reference, dtype, device=device, skip=("sizes", "layouts"))
     if "ours" not in verdict.errors:
         raise BadInput(f"there are no errors to show: {verdict.status}: {verdict.detail}")
@@ -40,8 +50,10 @@ class AccuracyView(View):
         super().__init__(
             [
                 {
-                    "from": widgets.Text(placeholder="the lowest", continuous_update=False),
-                    "to": widgets.Text(placeholder="the highest, and NaN", continuous_update=False),
+                    "from": widgets.Text(placeholder="the lowest", continuous_update=False, layout=_WIDE),
+                    "to": widgets.Text(
+                        placeholder="the highest, and NaN", continuous_update=False, layout=_WIDE
+                    ),
                 },
                 {"Zoom to the worst": widgets.Button(), "Show all": widgets.Button()},
             ]

@@ -106,7 +106,10 @@ class Explorer(View):
         pair = [name for name in dict.fromkeys(self.controls[each].value for each in _PAIR) if name]
         rows = self._on_platforms(everything)
         rows = self._narrowed(rows[rows.iteration.isin(pair or names)], "iteration", "iteration", names)
+        untyped = 0
         for name, column in _FILTERS.items():  # Each filter offers what the ones before it leave.
+            if name == "dtype" and self.controls[name].index:
+                untyped = int((rows.dtype == "").sum())
             rows = self._narrowed(rows, name, column, [*filter(None, rows[column].unique())])
         rows, rivals = self._with_rivals(rows)
         if len(pair) == 2:
@@ -116,7 +119,10 @@ class Explorer(View):
             )
         else:
             table, more = listing.of_results(rows, metric, rivals), ""
-        self.show(metric_plot.plot(rows, metric, rivals), self._page(table) + more)
+        left_out = (
+            paragraph(f"{untyped:,} rows are left out, since their dtype is unknown.") if untyped else ""
+        )
+        self.show(metric_plot.plot(rows, metric, rivals), left_out + self._page(table) + more)
 
     def _on_platforms(self, frame: pd.DataFrame) -> pd.DataFrame:
         control, platforms = self.controls["platforms"], tuple(sorted(frame.platform.unique()))

@@ -5,12 +5,14 @@ from html import escape
 
 import pandas as pd
 
-from workbench.reporting.tables import profiles, selection
-from workbench.reporting.tables.display import NO_MATH, as_html, upright
-from workbench.widgets.view import paragraph, preformatted
+from workbench.reporting.tables import profiles, selection, tuning
+from workbench.reporting.tables.display import NO_MATH, as_html, coloured_diff, upright
+from workbench.widgets.view import paragraph
 
 _CASE = ["platform", "operator", "case"]
-_PROFILE = "bound over_floor compute_pct memory_pct pipe pipe_pct occupancy_pct stalls diagnosis"
+_PROFILE = (
+    "bound over_floor compute_pct memory_pct pipe pipe_pct occupancy_pct warp_instructions stalls diagnosis"
+)
 _MOST_COMPARED = 4
 
 
@@ -19,14 +21,35 @@ def sections(sources: pd.DataFrame, rows: pd.DataFrame, pair: list[str]) -> str:
     before, after = (selection.source(sources[sources.iteration == name]).splitlines() for name in pair)
     diff = "\n".join(difflib.unified_diff(before, after, pair[0], pair[1], n=2, lineterm=""))
     ncu = profiles.table(rows)
+    assembly = profiles.assembly(rows)
+    if assembly.empty:  # It is logged for the first case of each dtype only.
+        alike = (
+            sources.iteration.isin(pair)
+            & sources.dtype.isin(rows.dtype)
+            & sources.operator.isin(rows.operator)
+        )
+        assembly = profiles.assembly(sources[alike])
     parts = {
-        "Assembly": _tables(profiles.assembly(rows), pair, ["operator", "case", "target"], 24),
+        "Settings": _settings(rows, pair),
+        "Assembly, counted in the code": _tables(assembly, pair, ["operator", "case", "target"], 24),
         "ncu": _tables(ncu[~ncu.baseline][["iteration", *_CASE, *_PROFILE.split()]], pair, _CASE, 46),
-        "Source": preformatted(diff or "The source is the same."),
+        "Source": f'<pre class="{NO_MATH}">{coloured_diff(diff or "The source is the same.")}</pre>',
     }
     return "".join(
-        f"<details open><summary>{title}</summary>{html}</details>" for title, html in parts.items()
+        f"<details open><summary>{title}</summary>{html}</details>" for title, html in parts.items() if html
     )
+
+
+def _settings(rows: pd.DataFrame, pair: list[str]) -> str:
+    """Show what a tuning or a stored winner set, which no diff of the source has."""
+    if not any(rows.settings):
+        return ""
+    keys = ["platform", "operator", "dtype"]
+    words = rows.assign(settings=[tuning.words(each) or "its own" for each in rows.settings])
+    table = words.drop_duplicates([*keys, "iteration"]).pivot(
+        index=keys, columns="iteration", values="settings"
+    )
+    return as_html(table.reindex(columns=pair).reset_index())
 
 
 def _tables(figures: pd.DataFrame, pair: list[str], keys: list[str], width_em: int) -> str:

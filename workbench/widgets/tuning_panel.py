@@ -5,6 +5,7 @@ from typing import Any
 
 import ipywidgets as widgets
 import pandas as pd
+from IPython import get_ipython
 
 from workbench.backend.device import chip_of
 from workbench.calls.call import Call
@@ -12,6 +13,8 @@ from workbench.checking.small_cases import reduced
 from workbench.errors import BadInput
 from workbench.kernels.elementwise import Elementwise
 from workbench.profiling import inspection
+from workbench.provenance.source import source_of
+from workbench.records.format import PASSED
 from workbench.reporting.tables import tuning
 from workbench.reporting.tables.display import as_html, upright
 from workbench.study.study import Study
@@ -37,6 +40,11 @@ class TuningPanel(View):
         case = reduced(study.cases[name][0])
         self._call = Call(*case.arguments(0 if case.build else operator.input_count(), study.device))
         self._study, self._function = study, kernel_behind(function, self._call)
+        self._given, self._hash = function, source_of(function).hash
+        self._kept: tuple[str, dict[str, Any]] | None = None
+        self._shell = get_ipython()
+        variables = self._shell.user_ns if self._shell else {}
+        self._name = next((k for k, x in variables.items() if x is function and not k.startswith("_")), "")
         if isinstance(self._function, Elementwise):
             space = {**LAUNCH_SPACE, **(space or {})}
         axes = axes_of(self._function, space)
@@ -54,6 +62,16 @@ class TuningPanel(View):
         self.on_change([*self._settings], self._forget)
         self.on_change(["Run"], self._run)
         self.on_change(["Keep"], self._keep)
+        if self._shell:
+            self._shell.events.register("post_run_cell", lambda _: self._guarded(self._follow))
+
+    def _follow(self) -> None:
+        """Take up the function as its cell now defines it. A verdict on the old one says nothing of it."""
+        function = self._shell.user_ns.get(self._name, self._given) if self._shell else self._given
+        if callable(function) and (now := source_of(function).hash) != self._hash:
+            self._given, self._hash, self._kept = function, now, None
+            self._function = kernel_behind(function, self._call)
+            self.show(None, paragraph("The function was edited. Press Run."))
 
     def _chosen(self) -> dict[str, Any]:
         return {name: control.value for name, control in self._settings.items() if control.value != _OWN}
@@ -63,22 +81,33 @@ class TuningPanel(View):
         self.show(None, paragraph("These settings have not run yet. Press Run."))
 
     def _run(self) -> None:
+        self._follow()
         self.show(None, paragraph("Running..."))
         function = with_settings(self._function, self._chosen())
         self._report(function, self._study.try_out(function), "")
 
     def _keep(self) -> None:
+        self._follow()
         name, settings = self.controls["as iteration"].value.strip(), self._chosen()
+        if (name, settings) == self._kept:  # This is the second half of a double click.
+            return
         if not name:
             raise BadInput("the iteration needs a name; type one beside Keep")
         if name in set(self._study.results().iteration):
             raise BadInput(f"there is an iteration {name!r} already; choose another name")
         self.show(None, paragraph("Running..."))
         function = with_settings(self._function, settings)
-        results = self._study.iterate(name, function, note=f"Settings: {tuning.words(settings) or _OWN}.")
-        self._report(
-            function, results, f"Kept as {name}. To run it on other devices, add these settings to a cell. "
-        )
+        try:
+            results = self._study.iterate(name, function, note=f"Settings: {tuning.words(settings) or _OWN}.")
+        except KeyboardInterrupt:
+            self._study._log.forget(name)
+            raise
+        self._kept = name, settings
+        if (results.status == PASSED).all():
+            message = f"Kept as {name}. To run it on other devices, add these settings to a cell. "
+        else:
+            message = f"These settings did not pass, and are logged as {name}. "
+        self._report(function, results, message)
 
     def _report(self, function: Callable[..., Any], results: pd.DataFrame, message: str) -> None:
         [assembly] = inspection.summaries([(function, self._call)], chip_of(self._study.device))

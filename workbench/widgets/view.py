@@ -55,6 +55,8 @@ class View:
         self._acting = True
         try:
             action()
+        except KeyboardInterrupt:
+            self.show(None, paragraph("Stopped. Nothing was kept."))
         except BadInput as error:
             self.show(None, paragraph(f"That cannot be done: {error}."))
         except Exception as error:

@@ -68,8 +68,12 @@ def _tried(rows: pd.DataFrame) -> str:
     forward = passed[passed.timed_pass == FORWARD]
     hard = sum(each.get("candidate", {}).get("inputs", 0) for each in forward[forward.check_only].accuracy)
     kinds = summaries.all_variations(filter(None, forward.variations))
+    dtypes = forward[~forward.check_only].dtype.unique()
+    manner = f" in {dtypes[0]}" if len(dtypes) == 1 and dtypes[0] else ""
+    if len(forward) < len(passed):
+        manner += " with gradients"
     parts = [
-        (int((~forward.check_only).sum()), "case", " with gradients" * (len(forward) < len(passed))),
+        (int((~forward.check_only).sum()), "case", manner),
         (hard, "hard input", ""),
         (kinds.total(), "variation", f" ({summaries.kinds(kinds)})"),
         (sum(map(len, forward.refused)), "other", " refused"),

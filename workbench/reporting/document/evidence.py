@@ -8,6 +8,7 @@ from workbench.records.format import PASSED
 from workbench.reporting.tables import markdown, profiles, selection, summaries, tuning
 from workbench.reporting.tables.markdown import figure
 
+_STATIC = "Instructions in the code for each element (a loop counts once)"
 _TRAFFIC = "DRAM bytes over needed (the last writes stay in L2)"
 
 
@@ -63,6 +64,9 @@ def _profile(rows: pd.DataFrame) -> str:
             "Platform": each.platform,
             "Case": each.case,
             "Occupancy": figure(each.occupancy_pct, 0, "%"),
+            "Instructions executed, by warp": f"{each.warp_instructions:,.0f}"
+            if each.warp_instructions > 0
+            else "",
             _TRAFFIC: figure(each.bytes_moved / each.bytes_needed, 2, "x"),
             "Diagnosis": _advice_once(each.diagnosis, said),
             "torch's bound": reference_bounds.get((each.platform, each.case), ""),
@@ -83,4 +87,5 @@ def _advice_once(diagnosis: str, said: set[str]) -> str:
 def _assembly(rows: pd.DataFrame) -> str:
     shown = ["case", "target", "registers", "spilled bytes", "loads", "instructions an element"]
     body = [[each[name] or "" for name in shown] for each in profiles.assembly(rows).to_dict("records")]
-    return markdown.table([name.capitalize() for name in shown], body)
+    header = ["Case", "Target", "Registers", "Spilled bytes", "Loads in the code", _STATIC]
+    return markdown.table(header, body)

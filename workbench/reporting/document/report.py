@@ -26,6 +26,7 @@ from workbench.reporting.document import sections, tidy
 from workbench.reporting.plots import heat_maps, overview, roofline, sizes, style
 from workbench.reporting.plots.error_map import ErrorMap
 from workbench.reporting.tables import markdown, selection
+from workbench.reporting.tables.display import coloured_diff
 
 COMMENT_LIMIT = 65536  # GitHub allows a comment this many characters.
 # A long report leaves these parts to the full one, and gives them up in this order.
@@ -108,7 +109,8 @@ def _html(loaded: Sequence[_Study]) -> str:
     render = _renderer(
         loaded, lambda _, content: f"data:image/png;base64,{base64.b64encode(content).decode()}"
     )
-    body = MarkdownIt("commonmark").enable("table").render(render(_DETAILS, ""))
+    options = {"highlight": lambda code, language, _: coloured_diff(code) if language == "diff" else ""}
+    body = MarkdownIt("commonmark", options).enable("table").render(render(_DETAILS, ""))
     title = ", ".join(each.store.study for each in loaded)
     # The page's policy lets only the script with this hash run.
     script = Path(__file__).with_name("tables.js").read_text(encoding="utf-8")

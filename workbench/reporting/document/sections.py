@@ -61,6 +61,10 @@ def of_study(
         "checked_at": _sizes_that_ran(fresh),
         "operators": timed.base_operator.nunique(),
         "speed": speed.summary(timed),
+        "profiles": sorted(
+            set(final.platform[selection.is_forced(final.platform)].str.split("(").str[-1].str[:-1])
+        ),
+        "computes": bool(timed.tensor_share.notna().any()),
         "weighted": bool(timed.calls.notna().any()),
         "groups": by_group * few_groups,
         "rival_problems": _first_few(speed.rival_problems(fresh)),
@@ -194,12 +198,12 @@ def _suspects(rows: pd.DataFrame) -> str:
 
 
 def _change(before: str, after: str) -> list[tuple[str, str]]:
-    """Show the diff, or the source itself where that is shorter."""
+    """Show the first source in full, and each later one as a diff."""
     lines = difflib.unified_diff(before.splitlines(), after.splitlines(), n=2, lineterm="")
     diff = "\n".join(list(lines)[2:])
     if not after or not diff:
         return []
-    if len(diff) < len(after):
+    if before:
         return [("Change to the source", markdown.code(diff, "diff"))]
     return [("Source", markdown.code(after, "python"))]
 
@@ -272,12 +276,14 @@ def _times(row: Any) -> dict[str, str]:
     }
     return {
         "Case": row.case,
+        "dtype": "" if row.shape else row.dtype,
         "Ratio": _cell(row),
         "Interval": "" if pd.isna(row.low) else f"{row.low:.2f} to {row.high:.2f}",
         "Verdict": row.verdict,
         "Over torch.compile": ratio(row.over_compiled),
         "Best rival": row.best_rival,
         "Over it": speed.marked(row.over_rival),
+        "GB/s": figure(row.gb_per_s, 0),
         "TFLOP/s": figure(row.tflops, 1),
         "Of the tensor cores' ceiling": figure(100 * row.tensor_share, 1, "%"),
         "Ours, µs": figure(row.time_us, 1),

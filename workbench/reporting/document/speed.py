@@ -12,7 +12,7 @@ from workbench.reporting.tables.markdown import Bold, figure, ratio
 
 LEVEL = {"same": "level with torch", "unclear": "perhaps noise"}
 _OVER = "Its time over ours"
-_LEAST_CASES, _MOST_CASES = 3, 5
+_LEAST_CASES, _MOST_CASES = 3, 30
 _TITLES = {"platform": "Platform", "timed_pass": "Pass", "operator": "Operator", "group": "Group"}
 
 
@@ -47,7 +47,6 @@ def summary(rows: pd.DataFrame, *by: str) -> str:
             "Over the best rival": spread(own.over_rival, len(own)),
             "Best rival": _winners(own.best_rival),
             "Time over the floor": spread(own.over_floor, len(own), "max"),
-            "Time over the tensor cores' floor": spread(1 / own.tensor_share, len(own), "max"),
         }
         for key, own in rows.groupby(keys, sort=False)
     ]
@@ -63,8 +62,10 @@ def slowest(rows: pd.DataFrame, gate: float | None) -> str:
     """List the lowest ratios of the `timed` rows, and the worst against the rivals and the floor."""
     if rows.empty:
         return ""
-    behind = int((rows.ratio < max(1, gate or 0)).sum())
-    lowest = rows.ratio.nsmallest(min(max(behind, _LEAST_CASES), _MOST_CASES))
+    # Cases that are clearly slower come before those that may be noise, however low their ratios are.
+    is_behind = (rows.ratio < (gate or 0)) | ((rows.ratio < 1) & ~rows.verdict.isin(LEVEL))
+    behind = rows.ratio[is_behind].nsmallest(_MOST_CASES)
+    lowest = pd.concat([behind, rows.ratio[~is_behind].nsmallest(max(0, _LEAST_CASES - len(behind)))])
     extremes = {
         "worst against a rival": rows.over_rival.dropna().nsmallest(1).index,
         "furthest from the floor": rows.over_floor.dropna().nlargest(1).index,
@@ -79,6 +80,8 @@ def slowest(rows: pd.DataFrame, gate: float | None) -> str:
             "Over the best rival": marked(row.over_rival),
             "Time over the floor": ratio(row.over_floor),
             "Ours, µs": figure(row.time_us, 1),
+            "GB/s": figure(row.gb_per_s, 0),
+            "TFLOP/s": figure(row.tflops, 1),
             "Notes": ", ".join([*_notes(row, gate), *(x for x in extremes if row.Index in extremes[x])]),
         }
         for row in rows[chosen].sort_values("ratio", kind="stable").itertuples()

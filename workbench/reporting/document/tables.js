@@ -26,13 +26,21 @@ function addSorting(table, rows) {
   }
 }
 
+// A short dtype such as f16 is spelt out, so that either spelling finds both.
+const DTYPES = { f: "float", fp: "float", bf: "bfloat", i: "int", u: "uint" };
+const spelt = (word) => word.replace(/^(fp?|bf|i|u)(8|16|32|64)$/, (_, kind, bits) => DTYPES[kind] + bits);
+const words = (text) => text.toLowerCase().split(/[^\p{L}\p{N}.]+/u).filter(Boolean).map(spelt);
+
 function addFilter(table, rows) {
   const box = Object.assign(document.createElement("input"), { type: "search", placeholder: "Filter rows" });
   const count = document.createElement("output");
   box.setAttribute("aria-label", box.placeholder);
   box.addEventListener("input", () => {
-    const words = box.value.toLowerCase().split(/\s+/);
-    rows.forEach((row) => (row.hidden = !words.every((word) => row.textContent.toLowerCase().includes(word))));
+    const wanted = words(box.value);
+    for (const row of rows) {
+      const own = [...row.cells].flatMap((cell) => words(cell.textContent));
+      row.hidden = !wanted.every((word) => own.some((each) => each.startsWith(word)));
+    }
     count.value = box.value && `${rows.filter((row) => !row.hidden).length} of ${rows.length} rows`;
   });
   table.before(box, count);

@@ -9,7 +9,7 @@ from workbench.reporting.tables import rivals, selection, summaries
 
 _FACTS = ("torch", "triton", "driver", "commit", "date")
 _ADDED = [*OPTIONAL_FIGURES, "base_operator", "timed_pass", "sizes", "best_rival", "variations", "refused"]
-_ADDED += ["tolerance", "limits", "suspects", "error_map", "calls"]
+_ADDED += ["tolerance", "limits", "suspects", "error_map", "calls", "settings", "memory_floor_us"]
 
 
 def as_csv(frames: Mapping[str, pd.DataFrame]) -> str:

@@ -31,7 +31,7 @@ def heat_maps(frame: pd.DataFrame, marks: Mapping[str, Mapping[str, Any]]) -> Pl
         raise BadInput(
             f"marks maps operators to settings, such as {{{min(names)!r}: {{'block': 512, 'warps': 4}}}}"
         )
-    if marks and not any(set([*row.tuning["space"]][:2]) <= set(marks.get(row.operator, ())) for row in rows):
+    if marks and not any(set(_axes(row.tuning)) <= set(marks.get(row.operator, ())) for row in rows):
         raise BadInput(f"no mark names one of {', '.join(sorted(names))} with both of its axes")
     platforms = sorted({row.platform for row in rows})
     subjects = list(dict.fromkeys((row.iteration, row.operator, row.dtype) for row in rows))
@@ -56,11 +56,18 @@ def heat_maps(frame: pd.DataFrame, marks: Mapping[str, Mapping[str, Any]]) -> Pl
     return figure
 
 
+def _axes(found: dict[str, Any]) -> list[str]:
+    """Take the first two parameters, preferring those that have several values."""
+    return sorted(found["space"], key=lambda name: len(found["space"][name]) < 2)[:2]
+
+
 def _panel(axes: Axes, found: dict[str, Any], marked: Mapping[str, Any]) -> None:
-    (x_name, xs), (y_name, ys) = [*found["space"].items(), ("", [""])][:2]
+    x_name, y_name = [*_axes(found), ""][:2]
+    xs, ys = found["space"][x_name], found["space"].get(y_name, [""])
     times, faults = np.full((len(ys), len(xs)), np.nan), {}
     for values, status, detail in found["trials"]:
-        cell = ys.index([*values, ""][1]), xs.index(values[0])
+        settings = dict(zip(found["space"], values, strict=True))
+        cell = ys.index(settings.get(y_name, "")), xs.index(settings[x_name])
         if status == PASSED:
             times[cell] = np.fmin(times[cell], detail)
         else:
@@ -73,9 +80,9 @@ def _panel(axes: Axes, found: dict[str, Any], marked: Mapping[str, Any]) -> None
         axes.text(
             x, y, text, ha="center", va="center", fontsize=7.5, color="w" if relative[y, x] > 1.6 else "k"
         )
-    for settings, (colour, style) in zip((found["fastest"], marked), _RINGS.values(), strict=True):
-        if settings.get(x_name, "") in xs and settings.get(y_name, "") in ys:
-            corner = xs.index(settings[x_name]) - 0.47, ys.index(settings.get(y_name, "")) - 0.45
+    for ringed, (colour, style) in zip((found["fastest"], marked), _RINGS.values(), strict=True):
+        if ringed.get(x_name, "") in xs and ringed.get(y_name, "") in ys:
+            corner = xs.index(ringed[x_name]) - 0.47, ys.index(ringed.get(y_name, "")) - 0.45
             axes.add_patch(Rectangle(corner, 0.94, 0.9, fill=False, ec=colour, ls=style, lw=2))
     axes.set_xticks(range(len(xs)), [plain(str(each)) for each in xs], fontsize=8)
     axes.set_yticks(range(len(ys)), [plain(str(each)) for each in ys], fontsize=8)

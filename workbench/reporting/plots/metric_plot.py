@@ -25,7 +25,7 @@ class Metric(NamedTuple):
 METRICS = {
     "ratio": Metric(style.RATIO, lambda rows: rows.ratio),
     "time_us": Metric("time, µs", lambda rows: rows.time_us),
-    "over floor": Metric("our time / the memory floor", lambda rows: rows.time_us / rows.floor_us),
+    "over floor": Metric("our time / the floor", lambda rows: rows.time_us / rows.floor_us),
     "over best rival": Metric("the best rival's time / ours", lambda rows: rows.over_rival),
     "peak_mb": Metric("peak memory, MB", lambda rows: rows.peak_mb),
     "GB/s": Metric("bytes needed, GB/s", lambda rows: rows.gb_per_s),
@@ -134,7 +134,7 @@ def _scale(axes: Axes, metric: str, values: pd.Series) -> None:
         style.ulp_scale(axes, top)
         axes.set_ylim(-0.2, max(1.1 * top, top**1.05))
     else:
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(0, 1.08 * axes.get_ylim()[1])  # A lone mark would otherwise lie on the edge.
     style.light_grid(axes, "y")
 
 

@@ -61,7 +61,7 @@ def _by_iteration(timed: pd.DataFrame) -> Plot:
             axes.set_title(plain(textwrap.fill(platform, 40)), fontsize=10)
             labels = [
                 *(style.with_contract(x.iteration, data[data.order == x.order]) for x in steps.itertuples()),
-                "memory floor",
+                "floor",
             ]
             labels += map(plain, others)
             axes.set_xticks(range(len(labels)), labels, rotation=40, ha="right")
@@ -87,7 +87,7 @@ def _by_case(timed: pd.DataFrame) -> Plot:
         y = label[panel.index].map(position)
         colour = style.platform_look(platform)["color"]
         axes.barh(y, panel.ratio - 1, left=1, height=0.6, color=colour, xerr=_errors(panel))
-        axes.plot(panel.torch_us / panel.floor_us, y, "|", color="black", mew=1.5, label="memory floor")
+        axes.plot(panel.torch_us / panel.floor_us, y, "|", color="black", mew=1.5, label="floor")
         ratios = rivals.ratios(panel)
         for name, look in others.items():
             axes.plot(ratios.get(name, y * np.nan), y, ls="", color="black", label=plain(name), **look)

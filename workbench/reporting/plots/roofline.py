@@ -138,7 +138,7 @@ def _flop_roofs(rows: pd.DataFrame) -> tuple[float, list[float]]:
     for ceiling in sorted(rows.tflops / rows.tensor_share, reverse=True):
         if not ceilings or ceiling < 0.9 * ceilings[-1]:
             ceilings.append(ceiling)
-    return (rows.gb_per_s * rows.over_floor).max() / 1e3, ceilings
+    return (rows.gb_per_s * rows.time_us / rows.memory_floor_us).max() / 1e3, ceilings
 
 
 def _instruction_panel(axes: Axes, points: pd.DataFrame, platform: str) -> None:

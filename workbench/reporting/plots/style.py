@@ -21,6 +21,7 @@ from workbench.reporting.tables.markdown import counted
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
 STYLES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))
 _MODELS = ("H100", "H200", "A100")
+_SUFFIXES = {"(portable)": "p", "(portable-fp32)": ">", "(nvidia-fp32)": "X", "(published": "v"}
 _RIVAL_MARKERS = "Dsv^P*"
 _TICKS_IN_A_DECADE = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3))
 _LABEL_INCHES = (0.5, 0.22)  # A tick's label needs this width and height.
@@ -62,9 +63,10 @@ def platform_look(platform: str) -> dict[str, Any]:
     place = next((i for i, model in enumerate(_MODELS) if model in platform and "(" not in platform), None)
     if place is not None:
         return {"color": COLOURS[place], "marker": STYLES[place][1]}
-    number = zlib.crc32(platform.encode())
-    others = COLOURS[len(_MODELS) :]
-    return {"color": others[number % len(others)], "marker": "v<>PXph*"[number // len(others) % 8]}
+    others, number = COLOURS[len(_MODELS) :], zlib.crc32(platform.encode())
+    # A card's profiles, and its published figures, are often drawn together, so each has a marker of its own.
+    marker = next((each for suffix, each in _SUFFIXES.items() if suffix in platform), "<h"[number % 2])
+    return {"color": others[number % len(others)], "marker": marker}
 
 
 def rival_looks(rows: pd.DataFrame) -> dict[str, dict[str, Any]]:

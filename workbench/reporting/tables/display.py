@@ -76,3 +76,14 @@ def _cell(column: str, side: str, value: object) -> str:
     style = f"pre-wrap;min-width:{min(len(text) * 0.55, 36):.0f}ch" if len(text) > _ONE_LINE else "nowrap"
     style += f";background:{_TINTS[text]}" if text in _TINTS and column not in _NAMES else ""
     return f'<td style="text-align:left;white-space:{style}">{escape(text)}</td>'
+
+
+def coloured_diff(diff: str) -> str:
+    """Return the lines as HTML. The tints are translucent, so that they suit a dark theme too."""
+    tints = {"+": "rgba(0,158,115,0.2)", "-": "rgba(213,94,0,0.2)", "@": "rgba(128,128,128,0.2)"}
+    return "".join(
+        f'<span style="background:{tints[line[0]]}">{escape(line)}</span>'
+        if line[0] in tints
+        else escape(line)
+        for line in diff.splitlines(keepends=True)
+    )

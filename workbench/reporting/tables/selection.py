@@ -34,13 +34,20 @@ def timed(frame: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(over_floor=rows.time_us / rows.floor_us)
 
 
+def is_forced(platforms: pd.Series) -> pd.Series:
+    """Mark the runs of a card under another profile than its own, which are meant to be samples."""
+    cards = platforms.str.replace(r" \([\w-]+\)$", "", regex=True)
+    return (cards != platforms) & cards.isin(platforms)
+
+
 def missing(frame: pd.DataFrame) -> pd.DataFrame:
     """List the cases of the last iterations that one GPU lacks and another has."""
     ours = frame[(frame.origin == MEASURED) & ~frame.platform.str.endswith(INTERPRETER)]
     keys, final = ["operator", "case"], latest(frame)
     final = final[final.index.isin(ours.index) & ~final.check_only]
     cases = final.drop_duplicates(keys)[[*keys, "iteration", "group", "base_operator", "timed_pass"]]
-    wanted = cases.merge(ours[["platform"]].drop_duplicates(), how="cross")
+    gpus = ours[~is_forced(ours.platform)]
+    wanted = cases.merge(gpus[["platform"]].drop_duplicates(), how="cross")
     found = wanted.merge(final[[*keys, "platform"]], how="left", indicator=True)
     return found[found["_merge"] == "left_only"].drop(columns="_merge")
 

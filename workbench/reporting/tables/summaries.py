@@ -109,7 +109,7 @@ def just_run(results: Sequence[Result], several_operators: bool) -> pd.DataFrame
     forwards = [None if x.timed_pass == FORWARD else first.get((x.operator, x.case.name)) for x in results]
     rows = [
         {
-            **figures(result),
+            **figures(result, forward or result),
             "operator": result.operator if several_operators else None,
             "case": result.case.name,
             "pass": result.timed_pass if several_passes else None,
@@ -120,7 +120,7 @@ def just_run(results: Sequence[Result], several_operators: bool) -> pd.DataFrame
             "best_rival": best_rival(result) or None,
             "rivals": _rivals(result, forward) or None,
             "status": result.status,
-            "torch_ulp": figures(result)["torch_ulp"] or None,
+            "torch_ulp": figures(result, result)["torch_ulp"] or None,
             "verdict": result.verdict or None,
             "host_bound": result.host_bound or None,
             "reason": None if forward and forward.reason == result.reason else result.reason or None,
