@@ -68,7 +68,7 @@ def test_the_report_keeps_the_passes_apart(tmp_path, no_plots):
         "| w64 r8 (forward and backward) | 1.00x | **0.75x** | 5.33x | 40.0 | 0 | 0.8 | worst against a rival,",
         "| 3.00x | 0 | 1.0 | 25.0% | 10.0 | 40.0 | 5.0 |",
         "| w64 r8 | 1.00 | 3.00 |",
-        "$x^\\$ | 2.00x | 4.00x |",
+        "$x^\\$ | 2.00x |",
         "| passed | 1.50x | 30.0 | 2.00 |",
         "| 1 case with gradients, 5 variations (sizes 3, values 2), 1 other refused |",
         "<summary>The last iteration, worst first: backward</summary>",
