@@ -13,7 +13,8 @@ from tempfile import TemporaryDirectory
 
 import workbench as wb
 from workbench import examples
-from workbench.records.schema import Record, read
+from workbench.records.record_files import read
+from workbench.records.schema import Record
 from workbench.records.store import Store
 
 

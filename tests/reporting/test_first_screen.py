@@ -319,3 +319,9 @@ def test_a_built_case_has_its_dtype_on_every_platform(tmp_path):
     [operator] = study.operators
     Store(tmp_path, "s").write("x", GPU, [result(operator=operator) | {"case": {"name": "built"}}], {})
     assert study.results().dtype.tolist() == ["bfloat16"] * 2
+
+
+def test_a_ratio_over_a_python_loop_is_not_the_headline(tmp_path):
+    host = {"candidate": 8, "baseline": 19_000}
+    text = first_screen(logs(tmp_path, [result(torch_time=20_000, host_us=host)]))
+    assert "2000.00x" not in text and "slow loop" in text and "| Test GPU | 1 | 2.00x |" in text

@@ -65,7 +65,7 @@ def test_the_report_keeps_the_passes_apart(tmp_path, no_plots):
         "| Test GPU | backward | 1 | 2.00x | 2.00x | 1.50x |",
         "| Test GPU | forward and backward | 1 | 1 of 1 case | 1.00x | 0.50x | 0.75x |",
         "| Test GPU | op (backward) | slow | 1 |  | 3.00x |",
-        "| w64 r8 (forward and backward) | 1.00x | **0.75x** | 5.33x | 40.0 | 0 | 0.8 | worst against a rival,",
+        "(forward and backward) | 1.00x | **0.75x** | 5.33x | 40.0 | 0 | 0.8 | worst against a rival,",
         "| 3.00x | 0 | 1.0 | 25.0% | 10.0 | 40.0 | 5.0 |",
         "| w64 r8 | 1.00 | 3.00 |",
         "$x^\\$ | 2.00x |",

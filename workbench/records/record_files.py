@@ -8,13 +8,29 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
 
 from workbench.errors import BadInput
 from workbench.folders import naming, write_atomically
 from workbench.records import format
-from workbench.records.schema import Record, read
+from workbench.records.schema import Manifest, Record
 
 SUFFIXES = (".json", ".jsonl")
+
+
+Document = TypeVar("Document", Record, Manifest)
+
+
+def read(path: Path, kind: type[Document]) -> Document:
+    try:
+        return kind.model_validate(format.loads(path))
+    except ValidationError as error:
+        first = error.errors()[0]
+        fault = "lacks a field" if first["type"] == "missing" else "has a damaged field"
+        where = ".".join(map(str, first["loc"]))
+        raise BadInput(f"{path} {fault}, {where}; restore it from git or delete it") from None
 
 
 def read_record(path: Path) -> Record:

@@ -1,11 +1,9 @@
 """What a Record and a manifest hold in format 1."""
 
-from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
-from workbench.errors import BadInput
 from workbench.records import format
 from workbench.records.format import Platform
 
@@ -338,16 +336,3 @@ class Manifest(Model):
     iterations: list[Iteration]
     unfinished: dict[str, str] = {}
     dtypes: dict[str, dict[str, str]] = {}
-
-
-Document = TypeVar("Document", Record, Manifest)
-
-
-def read(path: Path, kind: type[Document]) -> Document:
-    try:
-        return kind.model_validate(format.loads(path))
-    except ValidationError as error:
-        first = error.errors()[0]
-        fault = "lacks a field" if first["type"] == "missing" else "has a damaged field"
-        where = ".".join(map(str, first["loc"]))
-        raise BadInput(f"{path} {fault}, {where}; restore it from git or delete it") from None

@@ -12,8 +12,8 @@ from workbench.errors import BadInput
 from workbench.folders import write_atomically
 from workbench.records import format, record_files, staleness
 from workbench.records.format import Platform
-from workbench.records.record_files import read_record
-from workbench.records.schema import Digests, Iteration, Manifest, Record, Result, read
+from workbench.records.record_files import read, read_record
+from workbench.records.schema import Digests, Iteration, Manifest, Record, Result
 
 # The file names itself, so that it never shows up as a change either.
 _NOT_FOR_GIT = ".gitignore\n.lock\n.*.partial\n/*.ipynb\n"

@@ -64,6 +64,7 @@ def of_study(
         "profiles": sorted(
             set(final.platform[selection.is_forced(final.platform)].str.split("(").str[-1].str[:-1])
         ),
+        "looped": int(speed.is_over_a_loop(timed).sum()),
         "computes": bool(timed.tensor_share.notna().any()),
         "weighted": bool(timed.calls.notna().any()),
         "groups": by_group * few_groups,

@@ -13,6 +13,7 @@ from workbench.reporting.tables.markdown import Bold, figure, ratio
 LEVEL = {"same": "level with torch", "unclear": "perhaps noise"}
 _OVER = "Its time over ours"
 _LEAST_CASES, _MOST_CASES = 3, 30
+_LOOP_OVER_FLOOR, _LEAST_LOOP_US = 30, 1000
 _TITLES = {"platform": "Platform", "timed_pass": "Pass", "operator": "Operator", "group": "Group"}
 
 
@@ -41,9 +42,7 @@ def summary(rows: pd.DataFrame, *by: str) -> str:
         {_TITLES[name]: value for name, value in zip(keys, key, strict=True)}
         | {
             "Cases": len(own),
-            "Over torch": spread(own.ratio, len(own)),
-            "In total": ratio(summaries.in_total(own)),
-            "Weighted by calls": ratio(summaries.weighted(own)),
+            **_over_torch(own[~is_over_a_loop(own)], len(own)),
             "Over the best rival": spread(own.over_rival, len(own)),
             "Best rival": _winners(own.best_rival),
             "Time over the floor": spread(own.over_floor, len(own), "max"),
@@ -51,6 +50,20 @@ def summary(rows: pd.DataFrame, *by: str) -> str:
         for key, own in rows.groupby(keys, sort=False)
     ]
     return markdown.table_of(body)
+
+
+def is_over_a_loop(rows: pd.DataFrame) -> pd.Series:
+    """Mark the results whose reference is far above the floor, and spends that time on the host."""
+    is_slow = (rows.torch_us > _LOOP_OVER_FLOOR * rows.floor_us) & (rows.torch_us > _LEAST_LOOP_US)
+    return is_slow & (rows.torch_host_us > rows.torch_us / 2)
+
+
+def _over_torch(rows: pd.DataFrame, cases: int) -> dict[str, str]:
+    return {
+        "Over torch": spread(rows.ratio, cases),
+        "In total": ratio(summaries.in_total(rows)),
+        "Weighted by calls": ratio(summaries.weighted(rows)),
+    }
 
 
 def _winners(names: pd.Series) -> str:
@@ -71,12 +84,12 @@ def slowest(rows: pd.DataFrame, gate: float | None) -> str:
         "furthest from the floor": rows.over_floor.dropna().nlargest(1).index,
     }
     chosen = rows.index.isin([*lowest.index, *(index for each in extremes.values() for index in each)])
-    several = rows.base_operator.nunique() > 1
+    several, is_looped = rows.base_operator.nunique() > 1, is_over_a_loop(rows)
     body = [
         {
             "Platform": row.platform,
             "Case": correctness.case_name(row, several),
-            "Over torch": marked(row.ratio),
+            "Over torch": "" if is_looped[row.Index] else marked(row.ratio),
             "Over the best rival": marked(row.over_rival),
             "Time over the floor": ratio(row.over_floor),
             "Ours, µs": figure(row.time_us, 1),
