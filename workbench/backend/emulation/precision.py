@@ -20,9 +20,8 @@ def _named(names: str) -> set[Any]:
     return {getattr(home, name) for home in homes for name in names.split() if hasattr(home, name)}
 
 
-_SUMMING = _named(
-    "layer_norm group_norm embedding linear conv1d conv2d conv3d matmul __matmul__ mm bmm addmm einsum"
-)
+_SUMMING = _named("embedding linear conv1d conv2d conv3d matmul __matmul__ mm bmm addmm einsum")
+_NORMS = _named("layer_norm group_norm")
 _AUTOCAST = _named(
     "softmax log_softmax sum prod cumsum cumprod logsumexp norm normalize layer_norm group_norm softplus "
     "exp expm1 log log2 log10 log1p pow __pow__ reciprocal rsqrt"
@@ -32,6 +31,8 @@ _AUTOCAST = _named(
 def as_on_a_gpu(function: Callable[..., Any]) -> Callable[..., Any]:
     if function in _AUTOCAST and torch.is_autocast_enabled("cpu"):
         return partial(_in_float32, function)
+    if function in _NORMS:
+        return partial(_widened, partial(_in_float64, function))
     return partial(_widened, function) if function in _SUMMING else function
 
 
@@ -42,6 +43,13 @@ def _in_float32(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     if kwargs.get("out") is None:
         args, kwargs = pytree.tree_map_only(Tensor, widened, (args, kwargs))
     return function(*args, **kwargs)
+
+
+def _in_float64(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A GPU sums a norm's gradients as a tree, whose error is far below that of a CPU's long loop."""
+    dtype = next(x.dtype for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Tensor))
+    args, kwargs = pytree.tree_map_only(Tensor, Tensor.double, (args, kwargs))
+    return function(*args, **kwargs).to(dtype)
 
 
 def _widened(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
