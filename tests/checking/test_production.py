@@ -171,3 +171,25 @@ def test_a_gpu_breaks_just_past_the_limit(axis, width):
             sums(rows, axis)
     else:
         assert sums(rows, axis)[-1] == 0
+
+
+@triton.jit
+def _pick(table, order, out, width):
+    row = tl.load(order + tl.program_id(0)) - 1
+    if row >= 0:
+        tl.store(out + tl.program_id(0), tl.load(table + row * width))
+
+
+def test_ids_that_a_launcher_derives_hide_no_limit_and_take_no_memory():
+    def first_column(table, ids):
+        order = (ids + torch.ones_like(torch.arange(len(ids), device=ids.device))).int()
+        _pick[(len(ids),)](table, order, out := table.new_empty(len(ids)), table.shape[1])
+        return out
+
+    roles = {"table": "rows width", "ids": wb.Ids("count", into="rows")}
+    signature = wb.Signature(roles, largest={"rows": 2**30, "count": 2**30}, layouts="contiguous")
+    example = torch.randn(5, 8), torch.tensor([4, 0, 2])
+    verdict = wb.check(
+        first_column, lambda table, ids: table[ids, 0], example=example, signature=signature, budget=0
+    )
+    assert verdict.status == "wrong" and verdict.limits[0].size == 2**28

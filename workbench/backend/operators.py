@@ -53,13 +53,23 @@ def in_float64(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return pytree.tree_map(widened, op(*args, **kwargs))
 
 
+def _elements_made(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+    """Most factories take a shape. For the others, such as `arange`, the meta device tells."""
+    if shape := next((x for x in args if isinstance(x, list | tuple) and {*map(type, x)} == {int}), ()):
+        return prod(shape)
+    return 0 if any(map(torch.is_tensor, args)) else op(*args, **_on_meta(kwargs)).numel()
+
+
+def _on_meta(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return kwargs | {name: each for name, each in (("device", "meta"), ("generator", None)) if name in kwargs}
+
+
 def kept_small(most: int, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run an operator on the meta device if it has an operand there, or would make over `most` elements."""
     given = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
-    shape = next((x for x in args if isinstance(x, list | tuple) and {*map(type, x)} == {int}), ())
-    large = "device" in kwargs and prod(shape) > most
+    large = "device" in kwargs and _elements_made(op, args, kwargs) > most
     is_outer = len(given) > 1 and prod(sorted(x.numel() for x in given)[-2:]) > most << 8
     if large or is_outer or any(x.is_meta for x in given):
         args, kwargs = pytree.tree_map_only(torch.Tensor, lambda x: x.to("meta"), (args, kwargs))
-        kwargs |= {name: each for name, each in (("device", "meta"), ("generator", None)) if name in kwargs}
+        kwargs = _on_meta(kwargs)
     return op(*args, **kwargs)

@@ -183,7 +183,7 @@ def _way_out(needed: Variation, origin: Origin) -> str:
     if edit.kind == LAYOUTS:
         return (
             "If the kernel only accepts some layouts, assert that in its launcher, or say so with "
-            "skip='layouts'"
+            "layouts= in its signature or skip='layouts'"
         )
     # A declared signature has said that such ids and numbers do come.
     is_declared = origin.prober is None and edit.kind in (edits.INTEGERS, edits.NUMBERS)

@@ -40,13 +40,17 @@ class Fate(Enum):
 
 @dataclass
 class LargeCalls:
-    """`intended` has the lines that wrap on the example too, which passed."""
+    """`intended` has the lines that wrap on the example too, which passed.
+
+    has_guessed: whether the last call read integers that its launcher derived and that were too many to make.
+    """
 
     function: Function
     space: Space
     deadline: float
     intended: set[Line] = field(default_factory=set)
     launches: int = 0
+    has_guessed: bool = False
 
     def bytes_at(self, sizes: Sizes) -> list[int]:
         tensors = self.space.call.tensors()
@@ -61,9 +65,10 @@ class LargeCalls:
             if not x.is_meta:
                 stored = x.new_empty(0).set_(x.untyped_storage()).numpy()
                 return stored[np.clip(offsets + x.storage_offset(), 0, len(stored) - 1)]
+            self.has_guessed |= x.untyped_storage() not in roles
             return _largest_values(roles.get(x.untyped_storage()), sizes, offsets + x.storage_offset())
 
-        probe = Probe(contents, self.intended)
+        probe, self.has_guessed = Probe(contents, self.intended), False
         try:
             call = self._call(sizes)
             roles |= {

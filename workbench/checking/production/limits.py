@@ -63,7 +63,14 @@ def reach_of(
     if largest and isinstance(fate := calls.fate({**space.sizes, **largest}), Break):
         exceeded = _exceeded(calls, largest, fate)
         return Reach((exceeded,), exceeded)
-    unknown, limits = [*largest] if fate is Fate.UNKNOWN else [], []
+    unknown = [*largest] if fate is Fate.UNKNOWN or calls.has_guessed else []
+    # A launcher that cannot be followed at all of these sizes may still show a break at all but one.
+    for small in unknown:
+        others = {name: n for name, n in largest.items() if name != small}
+        if others and isinstance(found := calls.fate({**space.sizes, **others}), Break):
+            exceeded = _exceeded(calls, others, found)
+            return Reach((exceeded,), exceeded)
+    limits = []
     for name in space.free if searches else ():
         if limit := _limit(calls, name):
             limits.append(limit)
