@@ -1,6 +1,6 @@
 """Watching and changing the operators that torch dispatches, on autograd's threads too."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -64,12 +64,17 @@ def _on_meta(kwargs: dict[str, Any]) -> dict[str, Any]:
     return kwargs | {name: each for name, each in (("device", "meta"), ("generator", None)) if name in kwargs}
 
 
+def is_too_large(most: int, operands: Sequence[torch.Tensor]) -> bool:
+    """Say whether an operand has no data, or two of them could broadcast to far over `most` elements."""
+    is_outer = len(operands) > 1 and prod(sorted(x.numel() for x in operands)[-2:]) > most << 8
+    return is_outer or any(x.is_meta for x in operands)
+
+
 def kept_small(most: int, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run an operator on the meta device if it has an operand there, or would make over `most` elements."""
     given = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
     large = "device" in kwargs and _elements_made(op, args, kwargs) > most
-    is_outer = len(given) > 1 and prod(sorted(x.numel() for x in given)[-2:]) > most << 8
-    if large or is_outer or any(x.is_meta for x in given):
+    if large or is_too_large(most, given):
         args, kwargs = pytree.tree_map_only(torch.Tensor, lambda x: x.to("meta"), (args, kwargs))
         kwargs = _on_meta(kwargs)
     return op(*args, **kwargs)

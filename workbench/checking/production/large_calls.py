@@ -16,8 +16,8 @@ from workbench.backend.device import chip_of
 from workbench.backend.emulation import pretending
 from workbench.backend.interpreter.far_programs import Break, Broken, Probe, probing
 from workbench.backend.interpreter.trace import Line, TooSlow
-from workbench.backend.operators import Intercepting, kept_small, name_of
-from workbench.backend.torch_compat import uncompiled
+from workbench.backend.operators import Intercepting, is_too_large, kept_small, name_of
+from workbench.backend.torch_compat import pytree, uncompiled
 from workbench.calls.call import Call, Function
 from workbench.calls.case import Case
 from workbench.calls.fitting import sketched
@@ -98,6 +98,11 @@ class LargeCalls:
         if time.monotonic() > self.deadline:
             raise TooSlow
         result = kept_small(_MOST_REAL, op, args, kwargs)
+        # An operator that is too large to run leaves a small tensor that it should have updated as it was.
+        if op.overloadpacket.__name__.endswith("_") and torch.is_tensor(args[0]):
+            target, operands = args[0], [x for x in pytree.tree_leaves(args) if torch.is_tensor(x)]
+            if not target.is_meta and not target.is_floating_point():
+                self.has_guessed |= is_too_large(_MOST_REAL, operands)
         # No kernel fills a new buffer here, so what it happens to hold must not be read as ids.
         return result.zero_() if "empty" in name_of(op) and not result.is_meta else result
 
