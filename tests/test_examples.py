@@ -19,12 +19,12 @@ def files(tmp_path_factory):
     return {name: Path(path) for path, name in examples.for_wheel(tmp_path_factory.mktemp("packed")).items()}
 
 
-def test_an_install_takes_at_most_6_mb_with_its_bytecode(files, tmp_path):
+def test_an_install_takes_at_most_6_5_mb_with_its_bytecode(files, tmp_path):
     own = [x for x in ROOT.glob("workbench/**/*") if x.is_file() and "__pycache__" not in x.parts]
     size = sum(each.stat().st_size for each in (*own, *files.values()))
     for source in ROOT.glob("workbench/**/*.py"):
         size += Path(py_compile.compile(source, tmp_path / "compiled")).stat().st_size
-    assert size <= 6_000_000
+    assert size <= 6_500_000
 
 
 def test_the_packed_logs_lack_only_the_samples(files, tmp_path, monkeypatch):

@@ -57,8 +57,8 @@ def test_every_operator_is_there():
 
 @pytest.mark.parametrize(("name", "dtype"), OPERATORS, ids=str)
 def test_each_keeps_its_operators_contract(name, dtype, device):
-    if device.type == "cpu" and dtype == torch.bfloat16:
-        pytest.skip("float16 takes the same path, and the GPU runs both")
+    if device.type == "cpu" and dtype in (torch.bfloat16, torch.float64):
+        pytest.skip("the interpreter runs this math through `ops`, and a GPU runs it here")
     for fusion in (True, False) if device.type == "cuda" else (True,):
         kernel = launcher(getattr(language, name), fusion, name == "remquo")
         verdict = wb.check(kernel, catalog.OPERATORS[name], dtype, device=device, skip=("sizes", "layouts"))

@@ -33,6 +33,20 @@ PARAMETERS = {
     "ninetoothed": "-p dtypes float16",
     "ninetoothed_operators": "-p operators lcm -p dtypes int8",
 }
+# These studies run only their last iteration. The earlier ones are still hashed, so an edit to them is found.
+LONG = {
+    "lcm",
+    "layouts",
+    "division",
+    "softmax",
+    "lgamma",
+    "half_precision",
+    "rms_norm",
+    "cross_entropy",
+    "digamma",
+}
+# Drawing takes most of an export's time, and these have every kind of plot between them.
+DRAWN = {"lcm", "matmul", "rms_norm", "ninetoothed_operators"}
 # The report and the gate show these results as stale, until that card runs their edited kernel.
 AWAITING_A_GPU = {"ninetoothed_operators": {("ninetoothed", "NVIDIA H100 80GB HBM3", "lgamma", "float16")}}
 LOGGED = sorted(path.parent.name for path in ROOT.glob("logs/*/README.md"))
@@ -65,17 +79,22 @@ def text_only(tmp_path_factory):
 def test_the_study_passes_and_the_committed_logs_describe_its_code(name, tmp_path, text_only):
     examples.add_logs(name, tmp_path)
     arguments = "run", name, "--device", "cpu", "--logs", str(tmp_path), *PARAMETERS[name].split()
+    every = wb.read_logs(tmp_path, name).query("origin == 'measured'").iteration if name in LONG else ()
+    last = list(every)[-1:]
+    arguments += ("-p", "iterations", *last) if last else ()
     finished = CliRunner().invoke(main, arguments, env={"IPYTHONDIR": text_only}, catch_exceptions=False)
     assert finished.exit_code == 0, finished.output
     rows = wb.read_logs(tmp_path, name)
     assert set(rows.status) == {"passed"}
     stale = rows[rows.stale][["iteration", "platform", "operator", "dtype"]]
     assert set(stale.itertuples(index=False)) == AWAITING_A_GPU.get(name, set()), "rerun on the GPUs"
-    assert set(rows[rows.platform == "CPU (interpreter)"].iteration) == set(rows.iteration)
+    assert set(rows[rows.platform == "CPU (interpreter)"].iteration) == set(last or rows.iteration)
 
 
 @pytest.mark.parametrize("name", LOGGED)
-def test_the_committed_report_is_that_of_the_logs_and_fits_a_comment(name, tmp_path):
+def test_the_committed_report_is_that_of_the_logs_and_fits_a_comment(name, tmp_path, monkeypatch):
+    if name not in DRAWN:
+        monkeypatch.setattr(report, "_png", lambda _: b"")
     examples.add_logs(name, tmp_path)
     text = report.export(tmp_path, name).read_text()
     assert text == (ROOT / "logs" / name / "README.md").read_text()

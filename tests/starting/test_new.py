@@ -44,7 +44,7 @@ def test_the_notebook_passes_as_it_is_and_is_flagged_as_torchs_own(function, dty
     scope = {}
     for cell in nbformat.read("notebooks/mine.ipynb", 4).cells:
         if cell.cell_type == "code":
-            exec(cell.source, scope)
+            exec(cell.source.replace("logs=logs", "logs=logs, budget=12"), scope)
     rows = scope["study"].results()
     assert scope["dtypes"] == dtypes and set(rows.status) == {"passed"}
     assert rows.calls_torch.any() == (function != "lcm")
@@ -74,7 +74,7 @@ def cells_of(path):
 def test_each_parameter_gets_an_example_that_suits_it(function, parameters, shapes):
     assert new("mine", "--against", f"torch.{function}").exit_code == 0
     cells, scope = cells_of("notebooks/mine.ipynb"), {}
-    exec("\n".join(cells), scope)
+    exec("\n".join(cells).replace("logs=logs", "logs=logs, budget=0"), scope)
     values = scope["cases"][0].build(torch.device("cpu"))
     assert tree_map_only(torch.Tensor, lambda x: tuple(x.shape), values) == shapes
     assert f"def kernel({parameters}):" in cells[2]

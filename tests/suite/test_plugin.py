@@ -20,7 +20,7 @@ def run(folder, *words, **environment):
     """Return pytest's output, and each test's outcome with its message."""
     (folder / "test_them.py").write_text(SUITE)
     command = [sys.executable, "-m", "pytest", "-p", "workbench.suite.plugin", "--junitxml=out.xml", *words]
-    environment |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
     done = subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
     cases = ElementTree.parse(folder / "out.xml").iter("testcase") if (folder / "out.xml").exists() else ()
     outcomes = {x.get("name"): (x[0].tag, x[0].get("message")) if len(x) else ("passed", "") for x in cases}

@@ -7,8 +7,8 @@ import ipywidgets as widgets
 import pandas as pd
 import torch
 
+from workbench.calls.case import parse_dtype
 from workbench.checking.check import check
-from workbench.checking.operator import as_operator
 from workbench.checking.variations.sweep import default_dtypes
 from workbench.checking.verdict import Verdict
 from workbench.errors import BadInput
@@ -22,11 +22,11 @@ _WIDE = {"width": "320px"}  # A float64 is spelt in up to 24 characters.
 
 
 def accuracy_view(
-    function: Callable[..., Any], reference: Any, dtype: torch.dtype | str | None = None
+    function: Callable[..., Any], reference: Any, dtype: torch.dtype | str = "float16"
 ) -> "AccuracyView":
     """For an elementwise function. `reference` is a torch function, an Operator, or a Study of one.
 
-    The default dtype is float16 if the reference takes that, and otherwise the first of the study's.
+    Where the reference takes no floats, the dtype is that of the study's first case.
     """
     device, studied = None, []
     if isinstance(reference, Study):
@@ -34,9 +34,9 @@ def accuracy_view(
             raise BadInput("this study has several operators; pass one of study.operators")
         studied = [case.dtype for cases in reference.cases.values() for case in cases if case.dtype]
         device, [reference] = reference.device, reference.operators.values()
-    if dtype is None:
-        taken = default_dtypes(as_operator(reference), torch.device("cpu"))
-        dtype = torch.float16 if torch.float16 in taken else (studied or taken)[0]
+    if studied and parse_dtype(dtype).is_floating_point:
+        taken = default_dtypes(reference, torch.device("cpu"))
+        dtype = dtype if taken[0].is_floating_point else studied[0]
     verdict = check(function, reference, dtype, device=device, skip=("sizes", "layouts"))
     if "ours" not in verdict.errors:
         raise BadInput(f"there are no errors to show: {verdict.status}: {verdict.detail}")
