@@ -217,7 +217,7 @@ def test_a_check_leaves_the_random_numbers_and_survives_a_generator_that_is_gone
 
 def test_equal_named_sizes_each_find_their_own_axis():
     def cube(chosen):
-        return wb.Call(torch.empty(chosen["depth"], chosen["height"], chosen["width"]))
+        return wb.Call(torch.randn(chosen["depth"], chosen["height"], chosen["width"]))
 
     equal = {"depth": 8, "height": 8, "width": 8}
     assert space_of(torch.sum, cube(equal), named=equal, build=cube).depths == {
