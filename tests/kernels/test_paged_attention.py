@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
+from benchmarks.faults.structured.signatures import paged_decode
 from benchmarks.paged_attention import BACKENDS, batch, on_a_dense_copy
 from workbench import ops
 from workbench.kernels.paged_attention import kernels
@@ -66,14 +69,8 @@ def test_every_cut_of_the_batch_into_shares(lengths, window):
 
 @pytest.mark.slow
 def test_the_checker_finds_no_fault(device):
-    signature = wb.Signature(
-        {
-            "q": "seqs kv_heads*group dim",
-            "k_cache": "pages page kv_heads dim",
-            "v_cache": "pages page kv_heads dim",
-            "block_table": wb.Ids("seqs width", into="pages"),
-            "seq_lens": wb.Lengths("seqs", upto="width*page"),
-        },
+    signature = replace(
+        paged_decode,
         sizes={"dim": [32, 80]},
         largest={"pages": 2**24},
         layouts={"k_cache": "dense", "v_cache": "dense"},

@@ -32,19 +32,24 @@ def step_of(function: Function, which: str, watch: Callable[[Outcome], None] | N
 
 
 def traffic(expected: Expected, which: str, stated: int | None) -> floor.Traffic:
-    """A backward pass reads the incoming gradients and what was saved, and writes the inputs' gradients."""
-    call = expected.call
-    inputs = list(call.tensors().values())
+    """Return the bytes that one pass must move. `stated` is the case's own count for the forward pass."""
+    if which == BACKWARD:
+        return _backward_traffic(expected)
     forward = floor.traffic_of(*touched(expected), stated)
     if which == FORWARD:
         return forward
+    back = _backward_traffic(expected)
+    return floor.Traffic(forward.read + back.read, forward.written + back.written)
+
+
+def _backward_traffic(expected: Expected) -> floor.Traffic:
+    """A backward pass reads the incoming gradients and what was saved, and writes the inputs' gradients."""
+    call = expected.call
+    inputs = list(call.tensors().values())
     saved: list[torch.Tensor] = []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.detach()), lambda _: None):  # type: ignore[arg-type,return-value]
         call.copy().bind(expected.operator.reference)()
     gradients = [x.reference for x in expected.outputs if x.role == "gradient"]
     # A kernel can always work from the inputs again, where the reference saves more than those.
     options = (floor.traffic_of([*(call.incoming or ()), *each], gradients) for each in (inputs, saved))
-    back = min(options, key=lambda each: sum(each.read))
-    return (
-        back if which == BACKWARD else floor.Traffic(forward.read + back.read, forward.written + back.written)
-    )
+    return min(options, key=lambda each: sum(each.read))

@@ -26,7 +26,7 @@ from workbench.backend.modes import without_modes
 from workbench.backend.patching import patched
 from workbench.backend.stand_ins import Loaded
 from workbench.checking.production.launch_limits import limits_of
-from workbench.checking.running.fences import POISONS, Fenced, is_dense, is_poison
+from workbench.checking.running.fences import POISONS, Fenced, is_dense, is_poison, poison_bits
 from workbench.checking.running.on_the_chip import misaligned
 from workbench.suite.findings import Findings, KernelFindings
 from workbench.suite.skipping import Allocations, Budget
@@ -79,7 +79,7 @@ class Watcher:
         if (key := (found.line, *(n > 1 for n in launch.sizes))) not in self._probed:
             self._probed.add(key)
             for limit in limits_of(launch):
-                entry = (limit.size, Line(limit.file, limit.line), limit.words)
+                entry = (limit.size, limit.line, limit.words)
                 found.limits[limit.name] = min(entry, found.limits.get(limit.name, entry))
 
 
@@ -189,7 +189,7 @@ def _poisoned(x: torch.Tensor) -> int:
     if x.itemsize not in (2, 4, 8) or not x.numel():
         return 0
     elements = as_strided(memory_of(x), x.shape, [stride * x.itemsize for stride in x.stride()])
-    return int(np.count_nonzero(elements == int.from_bytes(bytes([POISONS[0]] * x.itemsize))))
+    return int(np.count_nonzero(elements == poison_bits(x.itemsize)))
 
 
 def _fail(line: Line, reason: str) -> NoReturn:

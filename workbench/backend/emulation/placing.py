@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils._device import DeviceContext
 
 from workbench.backend.emulation.precision import as_on_a_gpu
-from workbench.backend.modes import LastingMode, function_modes
+from workbench.backend.modes import LastingMode, function_modes, without_modes
 from workbench.backend.torch_compat import has_storage, pytree
 
 
@@ -68,7 +68,7 @@ class HostAndGpu(AllOnTheGpu):
         return self.is_on_the_gpu(x) or not x.numel() or x.untyped_storage() in self._pinned
 
     def is_on_the_gpu(self, x: Tensor) -> bool:
-        with torch._C.DisableTorchFunction():
+        with without_modes():
             return not x.is_meta and not (has_storage(x) and x.untyped_storage() in self._on_the_host)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -27,7 +27,7 @@ _MOST_CALL, _MOST_LINES = 400, 6
 
 
 def of_pass(on_example: Verdict, found: Findings, origin: Origin) -> Verdict:
-    coverage, tried = found.coverage, {kind: found.passed[kind] for kind in KINDS if found.passed[kind]}
+    coverage, tried = found.coverage, _passed_by_kind(found)
     first = f"It is right on the example and {found.passed.total()} variations"
     if tried:
         first += f" ({', '.join(f'{n} of {kind}' for kind, n in tried.items())})"
@@ -50,13 +50,17 @@ def of_pass(on_example: Verdict, found: Findings, origin: Origin) -> Verdict:
     return replace(on_example, detail=". ".join(sentences) + ".", variations=tried, refused=refused)
 
 
+def _passed_by_kind(found: Findings) -> dict[str, int]:
+    return {kind: found.passed[kind] for kind in KINDS if found.passed[kind]}
+
+
 def of_faults(found: Findings, trials: Trials) -> Verdict:
     """The first fault gives the verdict, and its detail names the others too."""
     first, *others = verdicts = [
         of_fault(each, trials, found.configurations, mends=each is found.faults[0]) for each in found.faults
     ]
     more = "".join(f"\nAnother kind of change shows this fault or a second one. {x.detail}" for x in others)
-    passed = {kind: found.passed[kind] for kind in KINDS if found.passed[kind]}
+    passed = _passed_by_kind(found)
     return replace(
         first, detail=first.detail + more, faults=tuple(verdicts), coverage=found.coverage, variations=passed
     )

@@ -32,8 +32,7 @@ class LaunchLimit:
 
     name: str
     size: int
-    file: str
-    line: int
+    line: Line
     words: str
 
 
@@ -57,7 +56,7 @@ def limits_of(launch: Launch) -> Iterator[LaunchLimit]:
             yield limit
         elif axis:
             words = f"a grid has at most {most:,} {name}"
-            yield LaunchLimit(name, most, code.co_filename, code.co_firstlineno, words)
+            yield LaunchLimit(name, most, Line(code.co_filename, code.co_firstlineno), words)
     for argument, x in launch.tensors.items():
         if x in prober.integers:
             # The largest of all int32 values would wrap in any kernel that adds to it.
@@ -88,7 +87,7 @@ class _Prober:
         words = (
             f"right up to about {size:,} {name}, past which {found.reason.replace('is an int32', 'wraps')}"
         )
-        return LaunchLimit(name, size, *found.line, words)
+        return LaunchLimit(name, size, found.line, words)
 
     def with_programs(self, axis: int, n: int) -> Break | None:
         """The integers from which that axis was computed grow with it, so that its programs do not return."""

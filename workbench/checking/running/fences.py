@@ -41,7 +41,11 @@ def is_poison(x: torch.Tensor) -> torch.Tensor:
     """Mark the elements that still hold the first poison. A single byte may be that by chance."""
     if x.itemsize == 1 or x.is_complex():
         return torch.zeros_like(x, dtype=torch.bool)
-    return bits(x) == int.from_bytes(bytes([POISONS[0]] * x.itemsize))
+    return bits(x) == poison_bits(x.itemsize)
+
+
+def poison_bits(itemsize: int) -> int:
+    return int.from_bytes(bytes([POISONS[0]] * itemsize))
 
 
 class Fenced(LastingMode):
