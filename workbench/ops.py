@@ -12,7 +12,7 @@ from torch import Tensor
 from workbench import aten
 from workbench.kernels import division, exponentials, logarithms
 from workbench.kernels.copysign import copysign as _copysign
-from workbench.kernels.cross_entropy import loss
+from workbench.kernels.cross_entropy.launching import loss
 from workbench.kernels.digamma import digamma as _digamma
 from workbench.kernels.gcd import gcd as _gcd
 from workbench.kernels.lcm import lcm as _lcm
@@ -80,19 +80,11 @@ def cross_entropy(
     ignore_index: int = -100,
     reduction: str = "mean",
     *,
-    weight: None = None,
+    weight: Tensor | None = None,
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """The loss of logits against class indices. A target out of range gives NaN.
-
-    `weight` and `label_smoothing` take only torch's defaults.
-    """
-    # Class weights are the third argument of torch's function.
-    if weight is not None or (isinstance(ignore_index, Tensor) and ignore_index.dim()):
-        raise NotImplementedError("cross_entropy takes no class weights; its third argument is ignore_index")
-    if label_smoothing:
-        raise NotImplementedError("cross_entropy takes no label_smoothing")
-    return loss(logits, target, ignore_index, reduction)
+    """The loss of logits against class indices, as in torch. A target out of range gives NaN."""
+    return loss(logits, target, ignore_index, reduction, weight, label_smoothing)
 
 
 @_with_torchs_names

@@ -31,7 +31,11 @@ def launcher(program: Program, device: int) -> Launcher:
     """Make a function that runs `program` on the device's current stream."""
     # 1, 1.0 and True are equal keys, and a jitted function stays equal to itself when its helpers change.
     codes = [each.cache_key for each in program.parameters if isinstance(each, triton.JITFunction)]
-    compiled = _loaded(program, repr((program.parameters, codes)), device)
+    return direct(_loaded(program, repr((program.parameters, codes)), device), device)
+
+
+def direct(compiled: Any, device: int) -> Launcher:
+    """Make a function that runs a kernel which is already compiled and loaded, with addresses as pointers."""
 
     def launch_publicly(grid: int, first: Any, fixed: tuple[Any, ...]) -> None:
         with torch.cuda.device(device):

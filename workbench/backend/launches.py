@@ -98,6 +98,10 @@ def observing(observer: Observer) -> Iterator[None]:
                 _PATCH.close()
 
 
+def is_observed() -> bool:
+    return bool(_OBSERVERS)
+
+
 def in_this_thread(observer: Observer) -> Observer:
     """Make an observer pass on the launches of all other threads."""
     owner = threading.get_ident()

@@ -28,7 +28,8 @@ _QUOTES, _HIDDEN_QUOTES = "'\"", "\N{PRIME}\N{DOUBLE PRIME}"
 # These are recorded by version, and not by source.
 _LIBRARIES = (
     *("torch", "triton", "numpy", "ninetoothed", "workbench.backend", "workbench.kernels.elementwise"),
-    *("workbench.kernels.rows.launching", "workbench.kernels.rows.registration", "workbench.provenance"),
+    *("workbench.kernels.rows.launching", "workbench.kernels.rows.registration"),
+    *("workbench.kernels.rows.replaying", "workbench.provenance"),
 )
 
 

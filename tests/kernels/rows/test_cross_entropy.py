@@ -12,6 +12,7 @@ import workbench as wb
 from tests.kernels.rows.support import assert_rounded, errors, step
 from tests.support import FLOATS
 from workbench import ops
+from workbench.checking.running.run import run
 
 REDUCTIONS = ["mean", "sum", "none"]
 
@@ -27,6 +28,7 @@ def assert_right(logits, target, reduction="none", **options):
     incoming = torch.randn(target.shape if reduction == "none" else (), device=logits.device).to(logits.dtype)
     options["reduction"] = reduction
     loss, gradient = step(partial(ops.cross_entropy, **options), (logits, target), incoming)
+    options |= {"weight": options["weight"].double()} if options.get("weight") is not None else {}
     exact = step(
         partial(functional.cross_entropy, **options), (logits, target.long()), incoming, torch.float64
     )
@@ -35,7 +37,9 @@ def assert_right(logits, target, reduction="none", **options):
     # The target's gradient is the difference of two terms that may each be as large as the incoming one.
     chosen = exact[1].abs() > 0.5 * exact[1].abs().amax(min(1, logits.dim() - 1), keepdim=True)
     # The exponential magnifies the rounding of its argument, which is up to 30 in size.
-    assert_rounded(gradient, exact[1], exact[1].abs() * 4 + chosen * incoming.abs().max())
+    # Smoothing takes an even share off each class, which may cancel its probability.
+    share = 10 * options.get("label_smoothing", 0) / logits.shape[-1]
+    assert_rounded(gradient, exact[1], exact[1].abs() * 4 + (chosen + share) * incoming.abs().max())
 
 
 @pytest.mark.parametrize(
@@ -58,6 +62,49 @@ def test_a_reduction_leaves_out_ignored_rows(dtype, reduction, device):
     logits, target = batch(150, 300, dtype, device)
     assert_right(logits, target, reduction)
     assert_right(logits, target.clamp(min=0), reduction, ignore_index=np.int64(0))
+
+
+@pytest.mark.parametrize(("weighted", "smoothing"), [(True, 0), (False, 0.1), (True, 0.3), (False, 1)])
+@pytest.mark.parametrize(
+    ("dtype", "shape", "reduction"),
+    [
+        (torch.bfloat16, (37, 129), "mean"),
+        (torch.float32, (9, 4100), "none"),
+        (torch.float64, (5, 7), "sum"),
+        (torch.float32, (3, 20001), "mean"),
+    ],
+    ids=str,
+)
+def test_class_weights_and_label_smoothing_are_torchs(dtype, shape, reduction, weighted, smoothing, device):
+    logits, target = batch(*shape, dtype, device)
+    weight = torch.rand(2 * shape[1], device=device)[::2] if weighted else None
+    assert_right(logits + 100, target, reduction, weight=weight, label_smoothing=smoothing)
+
+
+def test_class_weights_may_stand_in_third_place_as_in_torch(device):
+    logits, target = batch(6, 5, torch.float32, device)
+    for weight in (torch.tensor([0, 1, 2, 0, 3.0], device=device), None):
+        got, wanted = (
+            step(lambda x, f=f, w=weight: f(x, target, w), (logits,), torch.ones((), device=device))
+            for f in (ops.cross_entropy, functional.cross_entropy)
+        )
+        torch.testing.assert_close(got, wanted)
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_a_few_long_rows_are_split_among_many_programs(reduction, device):
+    logits, target = batch(3, 50257, torch.bfloat16, device)
+    assert_right(logits, target, reduction)
+    outcome = run(partial(ops.cross_entropy, reduction=reduction), wb.Call(logits, target), logits.device)
+    assert [each.programs for each in outcome.launches[:2]] == [3 * 7, 3]
+
+
+def test_changing_the_logits_before_the_backward_pass_is_explained(device):
+    logits = torch.randn(3, 5, device=device, requires_grad=True) * 2
+    loss = ops.cross_entropy(logits, torch.tensor([0, 1, 2], device=device))
+    logits.div_(2)
+    with pytest.raises(RuntimeError, match="cross_entropy keeps no copy of its inputs"):
+        loss.backward()
 
 
 LAYOUTS = {
@@ -98,8 +145,8 @@ def test_the_classes_are_where_torch_has_them(device):
 
 
 @pytest.mark.parametrize("dtype", FLOATS[1:], ids=str)
-@pytest.mark.parametrize("width", [12, 9001])
-def test_extreme_logits_give_what_torch_gives(dtype, width, device):
+@pytest.mark.parametrize(("width", "smoothing"), [(12, 0), (9001, 0), (300, 0.1)])
+def test_extreme_logits_give_what_torch_gives(dtype, width, smoothing, device):
     logits, target = (
         torch.randn(8, width, device=device).to(dtype),
         torch.full((8,), width - 1, device=device),
@@ -108,10 +155,9 @@ def test_extreme_logits_give_what_torch_gives(dtype, width, device):
     logits[3, 1], logits[4, 1], logits[5], logits[6, 1] = math.inf, math.nan, -1e30, 1e30
     logits[7] += 10000
     incoming = torch.ones(8, device=device)
-    got = step(partial(ops.cross_entropy, reduction="none"), (logits, target), incoming)
-    exact = step(
-        partial(functional.cross_entropy, reduction="none"), (logits, target), incoming, torch.float64
-    )
+    options = {"reduction": "none", "label_smoothing": smoothing}
+    got = step(partial(ops.cross_entropy, **options), (logits, target), incoming)
+    exact = step(partial(functional.cross_entropy, **options), (logits, target), incoming, torch.float64)
     torch.testing.assert_close(got, [each.to(dtype) for each in exact], equal_nan=True)
 
 
@@ -144,12 +190,13 @@ def test_a_target_out_of_range_gives_nan_in_its_row(bad, device):
 @pytest.mark.parametrize(
     ("options", "error", "words"),
     [
-        ({"weight": torch.ones(3)}, NotImplementedError, "class weights"),
-        ({"ignore_index": torch.ones(3)}, NotImplementedError, "class weights"),
-        ({"ignore_index": "sum"}, TypeError, "ignore_index, an integer, not 'sum'"),
+        ({"weight": torch.ones(4)}, ValueError, "each of its 3 classes"),
+        ({"weight": torch.ones(3).long()}, TypeError, "weight of floats"),
+        ({"weight": torch.ones(3, requires_grad=True)}, NotImplementedError, "class weights"),
+        ({"ignore_index": "sum"}, TypeError, "ignore_index an integer, not 'sum'"),
         ({"ignore_index": 2.5}, TypeError, "an integer"),
         ({"target": None}, TypeError, "tensor as target"),
-        ({"label_smoothing": 0.1}, NotImplementedError, "label_smoothing"),
+        ({"label_smoothing": 1.1}, ValueError, "label_smoothing is a number from 0 to 1"),
         ({"target": torch.ones(2, 3)}, NotImplementedError, "probabilities"),
         ({"target": torch.ones(2).bool()}, TypeError, "not torch.bool"),
         ({"target": torch.ones(3).long()}, ValueError, r"target of shape \(2,\), not \(3,\)"),

@@ -1,6 +1,5 @@
 """Checking the arguments, and giving the loss its gradient."""
 
-from numbers import Integral, Real
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torch.compiler import is_compiling
 
 from workbench.backend.device import processors
 from workbench.kernels import rows
+from workbench.kernels.cross_entropy.launching import checked_options
 from workbench.kernels.linear_cross_entropy import kernels
 from workbench.kernels.linear_cross_entropy.chunks import linear_cross_entropy
 
@@ -65,23 +65,19 @@ def loss(
     if not x.is_meta and torch.is_autocast_enabled(x.device.type):
         dtype = torch.get_autocast_dtype(x.device.type)
         x, weight = (each.to(dtype) if each.dtype in _DTYPES else each for each in (x, weight))
-    _require(x, weight, target, ignore_index, reduction, smoothing)
-    options = (int(ignore_index), reduction, float(smoothing))
+    _require(x, weight, target)
+    options = checked_options("linear_cross_entropy", target, ignore_index, reduction, smoothing)
     wanted = (x.requires_grad and torch.is_grad_enabled(), weight.requires_grad and torch.is_grad_enabled())
     result = _Loss.apply(x.reshape(target.numel(), x.shape[-1]), weight, target.reshape(-1), options, wanted)
     return result.view(target.shape) if reduction == "none" else result
 
 
-def _require(
-    x: Tensor, weight: Tensor, target: Tensor, ignore_index: Any, reduction: str, smoothing: Any
-) -> None:
+def _require(x: Tensor, weight: Tensor, target: Tensor) -> None:
     if x.dtype not in _DTYPES or weight.dtype != x.dtype:
         raise TypeError(
             "linear_cross_entropy takes x and weight in one of float16, bfloat16 and float32, "
             f"not {x.dtype} and {weight.dtype}"
         )
-    if target.dtype not in (torch.int64, torch.int32, torch.uint8):
-        raise TypeError(f"linear_cross_entropy takes a target of int64, int32 or uint8, not {target.dtype}")
     if weight.dim() != 2 or weight.shape[1] != x.shape[-1] or target.shape != x.shape[:-1]:
         raise ValueError(
             "linear_cross_entropy takes x as [..., width], weight as [classes, width] and target as [...], "
@@ -89,9 +85,3 @@ def _require(
         )
     if weight.shape[0] == 0:
         raise ValueError("linear_cross_entropy needs at least one class")
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
-    if not isinstance(ignore_index, Integral | torch.SymInt):
-        raise TypeError(f"ignore_index is an integer, not {ignore_index!r}")
-    if not isinstance(smoothing, Real | torch.SymFloat) or not 0 <= float(smoothing) <= 1:
-        raise ValueError(f"label_smoothing is a number from 0 to 1, not {smoothing!r}")

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from workbench.kernels.arithmetic import INFINITY
-from workbench.kernels.cross_entropy import _exp as exp
+from workbench.kernels.cross_entropy.exponential import exp
 
 # The lowest float stands in for -inf as a first maximum, since the difference of two infinities is NaN.
 _LOWEST = tl.constexpr(-3.4028234663852886e38)

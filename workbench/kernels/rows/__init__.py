@@ -6,6 +6,7 @@ launching: `Grid`, which passes a kernel its matrices first and `count, width, s
 tile: `at`, `load`, `reduce`, `dot` and `store` inside the kernel, in the widest vectors that strides allow.
 columns: `column_sums`, which adds the programs' partial sums in a fixed order.
 registration: `operator` and `differentiable`, for autograd, torch.compile and export.
+replaying: an eager call of a known form skips its launcher, and only allocates and launches.
 
 A row that is too wide for one tile is split. The kernel is then launched once for each of its reductions, to
 gather the tiles' shares, and once more to store. So take a row's sum or maximum with `dot` or `reduce`, never

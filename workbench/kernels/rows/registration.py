@@ -11,6 +11,7 @@ from torch.compiler import is_compiling
 from torch.nn import Parameter
 
 from workbench.backend.torch_compat import has_storage, is_watched, takes_functional_gradient
+from workbench.kernels.rows.replaying import replaying
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _LIBRARY = torch.library.Library("workbench", "FRAGMENT")
@@ -35,19 +36,21 @@ def require(name: str, x: Tensor, **others: Tensor) -> None:
 def operator(launcher: Callable[..., Any]) -> Any:
     """Register a launcher by its name and annotations. It launches only where `has_work` says so.
 
-    An eager call that needs no gradient bypasses the dispatcher.
+    An eager call that needs no gradient bypasses the dispatcher, and is replayed if it has come before.
     """
     name = launcher.__name__
     schema = torch.library.infer_schema(launcher, mutates_args=(), op_name=name)
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    eager = replaying(launcher)
     _LIBRARY.impl(name, launcher, "CompositeExplicitAutograd")
     torch.library.register_fake(f"workbench::{name}", launcher, lib=_LIBRARY)
     op = getattr(torch.ops.workbench, name).default
 
     @wraps(launcher)
     def call(*arguments: Any) -> Any:
-        return (op if _is_traced(arguments) or _needs_gradient(arguments) else launcher)(*arguments)
+        return (op if _is_traced(arguments) or _needs_gradient(arguments) else eager)(*arguments)
 
+    call.eager = eager  # type: ignore[attr-defined]
     return call
 
 
@@ -65,12 +68,13 @@ def differentiable(
         output = _as_tuple(output)
         every = (*inputs, *output[not saves_result :])
         ctx.others = [None if isinstance(each, Tensor) else each for each in every]
-        ctx.save_for_backward(*(each if isinstance(each, Tensor) else None for each in every))
+        ctx.save_for_backward(*[each if isinstance(each, Tensor) else None for each in every])
         ctx.mark_non_differentiable(*output[1:])
         ctx.set_materialize_grads(False)
 
     def differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
-        saved = (other if x is None else x for x, other in zip(ctx.saved_tensors, ctx.others, strict=True))
+        tensors = _saved_tensors(ctx, forward.__name__)
+        saved = [other if x is None else x for x, other in zip(tensors, ctx.others, strict=True)]
         found = () if grad is None else gradients(ctx.needs_input_grad, grad, *saved)
         return (*found, *[None] * (len(ctx.needs_input_grad) - len(found)))
 
@@ -80,7 +84,7 @@ def differentiable(
     class Eager(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Any, *arguments: Any) -> Any:
-            save(ctx, arguments, outputs := forward.__wrapped__(*arguments))
+            save(ctx, arguments, outputs := forward.eager(*arguments))
             return outputs
 
         backward = staticmethod(differentiate)
@@ -91,18 +95,31 @@ def differentiable(
     torch.library.register_autograd(f"workbench::{backward.__name__}", refuse, lib=_LIBRARY)
 
     def call(forward: Any, _gradients: Any, *arguments: Any) -> Tensor:
-        traced = _is_traced(arguments)
-        if traced and not is_compiling() and any(map(_has_tangent, arguments)):
+        if not _is_traced(arguments):
+            return _as_tuple((Eager.apply if _needs_gradient(arguments) else forward.eager)(*arguments))[0]
+        if not is_compiling() and any(map(_has_tangent, arguments)):
             raise NotImplementedError(f"{forward.__name__} does not support forward-mode differentiation")
-        if traced and not is_compiling() and takes_functional_gradient() and _needs_gradient(arguments):
+        if not is_compiling() and takes_functional_gradient() and _needs_gradient(arguments):
             raise NotImplementedError(
                 f"{forward.__name__} does not support torch.func.grad; use torch.autograd"
             )
-        eager = not traced and _needs_gradient(arguments)
-        return _as_tuple((Eager.apply if eager else forward)(*arguments))[0]
+        return _as_tuple(forward(*arguments))[0]
 
     # A source hash leaves this file out, and finds both passes among the bound arguments.
     return partial(call, forward, gradients)
+
+
+def _saved_tensors(ctx: Any, name: str) -> tuple[Tensor | None, ...]:
+    try:
+        return tuple(ctx.saved_tensors)
+    except RuntimeError as error:
+        if "inplace operation" not in str(error):
+            raise
+        raise RuntimeError(
+            f"{name} keeps no copy of its inputs, to save memory, and one of them was modified by an "
+            "inplace operation before the backward pass. Change it after backward(), or change a copy, "
+            "as in z = z / 2"
+        ) from error
 
 
 def _as_tuple(output: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
