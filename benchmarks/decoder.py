@@ -1,4 +1,4 @@
-"""Train a small decoder from one seed with torch's RMSNorm and cross entropy, and with ours.
+"""Train a small decoder from one seed with torch's RMSNorm and loss, and with ours.
 
 torch runs twice, since attention's backward pass adds in no fixed order, and the gap between its own two
 loss curves is the yardstick for ours.
@@ -22,7 +22,7 @@ HEAD = 64
 
 class Functions(NamedTuple):
     rms_norm: Callable[[Tensor, Tensor, float], Tensor]
-    cross_entropy: Callable[[Tensor, Tensor], Tensor]
+    loss: Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class Run(NamedTuple):
@@ -31,8 +31,16 @@ class Run(NamedTuple):
     peak_mb: float
 
 
-TORCH = Functions(lambda x, w, eps: functional.rms_norm(x, x.shape[-1:], w, eps), functional.cross_entropy)
-OURS = Functions(ops.rms_norm, ops.cross_entropy)
+TORCH = Functions(
+    lambda x, weight, eps: functional.rms_norm(x, x.shape[-1:], weight, eps),
+    lambda x, weight, target: functional.cross_entropy(x @ weight.T, target),
+)
+RUNS = {
+    "torch": TORCH,
+    "ours, with logits": Functions(ops.rms_norm, lambda x, w, target: ops.cross_entropy(x @ w.T, target)),
+    "ours": Functions(ops.rms_norm, ops.linear_cross_entropy),
+    "torch again": TORCH,
+}
 
 
 class Block(nn.Module):
@@ -62,8 +70,8 @@ class Decoder(nn.Module):
         x = self.embedding(tokens[:, :-1])
         for block in self.blocks:
             x = block(x, using)
-        logits = self.head(using.rms_norm(x, self.gain, 1e-6))
-        return using.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+        x = using.rms_norm(x, self.gain, 1e-6)
+        return using.loss(x.flatten(0, 1), self.head.weight, tokens[:, 1:].flatten())
 
 
 def text(vocabulary: int, shape: tuple[int, int, int], device: torch.device) -> Tensor:
@@ -104,16 +112,14 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default {default}")
     options = parser.parse_args()
     device = resolve(options.device)
-    runs = {
-        name: train(using, options, device)
-        for name, using in {"torch": TORCH, "ours": OURS, "torch again": TORCH}.items()
-    }
+    runs = {name: train(using, options, device) for name, using in RUNS.items()}
     print(f"{platform_of(device).label}, torch {torch.__version__}\n")
-    print("| | Median step, ms | Peak memory, MB | First loss | Last loss | Largest gap to torch's loss |")
-    print("|---|---|---|---|---|---|")
+    print("| | Median step, ms | Peak memory, MB | Loss: first, every tenth, last | Largest gap to torch's |")
+    print("|---|---|---|---|---|")
     for name, (losses, step_ms, peak_mb) in runs.items():
         gap = max(abs(a - b) for a, b in zip(losses, runs["torch"].losses, strict=True))
-        print(f"| {name} | {step_ms:.1f} | {peak_mb:.0f} | {losses[0]:.4f} | {losses[-1]:.4f} | {gap:.4f} |")
+        curve = ", ".join(f"{each:.4f}" for each in (*losses[:-1:10], losses[-1]))
+        print(f"| {name} | {step_ms:.1f} | {peak_mb:.0f} | {curve} | {gap:.4f} |")
 
 
 if __name__ == "__main__":

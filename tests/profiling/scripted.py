@@ -61,5 +61,6 @@ class ScriptedClock(Clock):
 def timed_by(clock, study):
     """Give a study on the CPU this clock, so that it times as it would on a GPU."""
     if study.device.type == "cpu":
-        study._runner = replace(study._runner, bench=Bench(study.device, clock, study._timer, False))
+        bench = Bench(study.device, clock, study._timer, False, study._baseline)
+        study._runner = replace(study._runner, bench=bench)
     return study

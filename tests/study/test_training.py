@@ -7,6 +7,7 @@ import workbench as wb
 from tests.checking import kernels
 from tests.profiling.scripted import BRIEF, ScriptedClock, timed_by
 from workbench.profiling import timing
+from workbench.reporting.document import report
 
 
 def build(device, rows, width):
@@ -150,3 +151,38 @@ def test_each_pass_has_its_own_profile(tmp_path):
     study.profile()
     forward, backward, whole = (len(each["candidate"]) for each in study.results().profile)
     assert (forward, whole) == (1, 1 + backward) and backward >= 3
+
+
+def test_a_rival_may_be_timed_in_place_of_a_slow_reference(clock, tmp_path):
+    def prepare(x, weight):
+        clock.spend(500)
+        return x, 2 * weight
+
+    def halving(x, doubled):
+        return costing(clock, 30, 20)(x, doubled / 2)
+
+    options = {"rivals": {"flash": (prepare, halving)}, "baseline": "flash", "backward": True}
+    study = timed_by(clock, study_of(tmp_path, reference=costing(clock, 9000, 0), **options))
+    assert study.iterate("x", costing(clock, 10, 15)).ratio.tolist() == [3, pytest.approx(4 / 3, 1e-3), 2]
+    assert study.results().against.tolist() == ["flash"] * 3
+    text = report.export(tmp_path, "s").read_text()
+    assert "| Over flash |" in text and "Over torch" not in text and "9000" not in text
+    assert study.plot().axes[0].get_xlabel() == "flash's time / ours"
+
+
+def test_the_reference_is_timed_where_the_baseline_has_not_passed(clock, tmp_path):
+    options = {"rivals": {"cheat": lambda x, weight: x * weight}, "baseline": "cheat"}
+    study = timed_by(clock, study_of(tmp_path, reference=costing(clock, 40, 0), **options))
+    assert study.iterate("x", costing(clock, 10, 0)).ratio.tolist() == [4]
+    assert study.results().against.tolist() == ["torch"]
+    with pytest.raises(ValueError, match="baseline is the name of a rival, and this study has cheat"):
+        study_of(tmp_path, **options | {"baseline": "flash"})
+
+
+def test_a_study_plots_any_metric(clock, tmp_path):
+    study = timed_by(clock, study_of(tmp_path))
+    study.iterate("x", costing(clock, 10, 0))
+    axes = study.plot(metric="peak_mb").axes[0]
+    assert (axes.get_ylabel(), list(axes.lines[0].get_ydata())) == ("peak memory, MB", [0.01])
+    with pytest.raises(ValueError, match="no metric 'memory'"):
+        study.plot(metric="memory")

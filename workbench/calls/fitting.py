@@ -2,8 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
+from math import inf
 from typing import Any
 
 import torch
@@ -37,19 +39,27 @@ class Trial:
         return sum(max(each.numel() - limit, 0) for each in self.shapes)
 
 
-def sketched(run: Callable[[], Any], device: torch.device | None = None) -> Trial:
-    """Run it with its large tensors on the meta device, so that it takes little memory and can read the
-    small.
+class _Enough(BaseException):
+    """It ends a sketch early, and no `except Exception` in the user's code stops it."""
+
+
+def sketched(run: Callable[[], Any], device: torch.device | None = None, most: float = inf) -> Trial:
+    """Run a function with its large tensors on the meta device, and stop once it has made `most` tensors.
+
+    That takes little memory, and the function can still read its small tensors, such as lengths.
     """
     made: list[torch.Size] = []
 
     def note(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = kept_small(_MOST_REAL, op, args, kwargs)
         made.extend(x.shape for x in pytree.tree_leaves(result) if isinstance(x, torch.Tensor))
+        if len(made) > most:
+            raise _Enough
         return result
 
     try:
         with (
+            suppress(_Enough),
             warnings.catch_warnings(action="ignore"),
             seeded(device or torch.device("cpu"), 0),
             torch.no_grad(),

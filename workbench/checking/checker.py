@@ -1,6 +1,6 @@
 """Checking a candidate on its cases, on their variations, and on the hard inputs of their dtypes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -116,6 +116,21 @@ class Checker:
                 )
         except torch.OutOfMemoryError as error:
             return Verdict(NOT_RUN, failure.explain(error))
+
+    def check_each(self, rivals: Iterable[Candidate], case: Case) -> Iterator[Verdict]:
+        """Judge functions of one operator on a case alone. The reference is asked once for them all."""
+        expected = None
+        for rival in rivals:
+            try:
+                with seeded(self.device, self.seed), targeting(self.target):
+                    modules.require_shared_names(rival.function, rival.operator.reference)
+                    expected = expected or self.expect(rival, case)
+                    verdict = self._on_example(rival, case, expected)[0]
+            except BadInput as error:
+                verdict = Verdict(NOT_RUN, str(error))
+            except torch.OutOfMemoryError as error:
+                verdict = Verdict(NOT_RUN, failure.explain(error))
+            yield verdict
 
     def build(self, operator: Operator, case: Case) -> Call:
         """Build a case's Call, with a module's state and with the gradients that are asked for."""

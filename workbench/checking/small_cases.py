@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from math import inf
 
 import torch
 
@@ -31,6 +32,8 @@ _KEPT_PROGRAMS, _KEPT_OUTER = 512, 4096
 _LEAST_BESIDE_KEPT = 4
 # This leaves room for a ragged edge beside the tiles of a square.
 _FITTED = INTERPRETER_ELEMENTS * 5 // 4
+# A reference that loops over its sequences has shown all its shapes long before it ends.
+_SKETCHED = 100
 
 
 def small_case(
@@ -81,8 +84,17 @@ class _Shrinker:
     def __init__(self, case: Case, operator: Operator, function: Function, build: Build) -> None:
         self._case, self._operator, self._function, self._build = case, operator, function, build
         self._real, self._sketch = _sizes(case), cache(self._sketched)
+        self._most: float = _SKETCHED
 
     def small(self, cases: Sequence[Case], pins: Collection[str | int]) -> Case:
+        """Search with sketches of the reference's start, and again with whole ones if its end disagrees."""
+        found = self._searched(cases, pins)
+        start, self._most = self._trial(_sizes(found)), inf
+        whole = self._trial(_sizes(found))
+        is_right = whole.error == start.error and whole.largest <= max(start.largest, _FITTED)
+        return found if is_right else self._searched(cases, pins)
+
+    def _searched(self, cases: Sequence[Case], pins: Collection[str | int]) -> Case:
         real = self._real
         if self._trial(real).largest <= _SMALL:
             return self._case
@@ -125,12 +137,12 @@ class _Shrinker:
         return programs is not None and programs <= _KEPT_PROGRAMS
 
     def _trial(self, sizes: Mapping[str, int]) -> Trial:
-        return self._sketch(tuple(sizes.values()))
+        return self._sketch(tuple(sizes.values()), self._most)
 
-    def _sketched(self, values: tuple[int, ...]) -> Trial:
+    def _sketched(self, values: tuple[int, ...], most: float) -> Trial:
         case, operator = _at(self._case, dict(zip(self._real, values, strict=True))), self._operator
         inputs, device = (0, _CPU) if case.build else (operator.input_count(), torch.device("meta"))
-        return sketched(lambda: case.built(inputs, device).bind(operator.reference)())
+        return sketched(lambda: case.built(inputs, device).bind(operator.reference)(), most=most)
 
     def _depth(self, name: str) -> int:
         """Say how far from the last dimension a size lies, in the first tensor that it changes."""

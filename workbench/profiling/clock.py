@@ -21,6 +21,7 @@ from workbench.profiling.events import Step
 # The host must have queued a whole probe before the GPU starts on it.
 _PROBE_US, _PROBES = 3000, 3
 _HELD_US = 100_000
+_LONG_US = 4000
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class Clock:
 
     def host_us(self, step: Step, gpu_us: float) -> float:
         """Time the CPU's share of a call, in batches too short to fill the launch queue."""
-        count, run = 1 if step.once else int(min(200, max(5, 2000 / gpu_us))), step.run
+        is_single = step.once or gpu_us > _LONG_US
+        count, run = 1 if is_single else int(min(200, max(5, 2000 / gpu_us))), step.run
         batches = []
         for _ in range(7):
             step.before()

@@ -23,6 +23,8 @@ Reader = Callable[[Iterable[Sequence[Step]]], Iterable[list[float]]]
 ENOUGH_CALLS = 400
 _MOST_EXTRA_US = 1e6
 _LEAD_US = 30
+# A call that keeps the host busy for longer than this loops or waits for the GPU, and no lead helps it.
+_MOST_HOST_US = 3000
 _MOST_COPIES = 100
 _GRAPH_BYTES = 1 << 30
 
@@ -74,6 +76,15 @@ class Measurement:
     def times_us(self) -> dict[str, float]:
         return {name: statistics.typical(rounds) for name, rounds in self.samples.items()}
 
+    def with_baseline(self, contender: str) -> "Measurement":
+        """Give that contender's figures to the baseline too."""
+        return replace(
+            self,
+            samples=self.samples | {"baseline": self.samples[contender]},
+            host_us=self.host_us | {"baseline": self.host_us[contender]},
+            peak_bytes=self.peak_bytes | {"baseline": self.peak_bytes[contender]},
+        )
+
     def compare(self, contender: str) -> statistics.Comparison:
         """Set that contender's time over the candidate's."""
         rounds = self.samples[contender], self.samples["candidate"]
@@ -96,7 +107,7 @@ def measure(
     clock: Clock,
     watched: Collection[str] = (),
 ) -> Measurement:
-    """Time the contenders on one Call, beside the floor. The `watched` get calls enough to show a fault."""
+    """Time the contenders on one Call, beside the floor. The results of the `watched` are judged."""
     with clock.current():
         shifting = Buffers(call)
         steps = {name: partial(steps_of, name, each, shifting) for name, each in contenders.items()}
@@ -117,7 +128,9 @@ def measure(
             graphs = {name: partial(_repeated, clock.graph(each)) for name, each in every.items()}
             return _rounds(graphs, _rough_us(graphs, clock), timer, clock.event_times_us, copies)
 
-        lead_us = _LEAD_US + 2 * max(host_us.values())
+        lead_us = _LEAD_US + 2 * max(
+            [host_us["candidate"], *(x for x in host_us.values() if x < _MOST_HOST_US)]
+        )
 
         def by_events() -> Samples:
             # A host that takes longer than the cache does to clear would have its wait timed. Autograd's
@@ -139,8 +152,9 @@ def measure(
                 )
                 timer = replace(timer, method="do_bench")
         samples, clocks = samples or by_events(), clock.state()
-        for name in watched:
-            _top_up(steps[name], 0 if timer.method == "graph" else sum(map(len, samples[name])), rough[name])
+        if "candidate" in watched:
+            done = 0 if timer.method == "graph" else sum(map(len, samples["candidate"]))
+            _top_up(steps["candidate"], done, rough["candidate"])
     return Measurement(timer, traffic, samples, host_us, peak_bytes, clocks)
 
 

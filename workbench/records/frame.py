@@ -27,7 +27,7 @@ DETAILS = ["accuracy", "assembly", "profile", "tuning", "bytes", "environment"]
 _COLUMNS = ["order", *_TEXT.split(), *_FIGURES, *_ERRORS, *_FLAGS, *DETAILS, "contract", "source"]
 _COLUMNS += ["base_operator", "timed_pass", "sizes", "best_rival", "rivals", "variations", "refused"]
 _COLUMNS += ["limits", "suspects", "error_map", "calls", "settings"]
-_COLUMNS += ["tolerance", "files", "edited"]
+_COLUMNS += ["tolerance", "files", "edited", "against"]
 
 
 def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
@@ -38,6 +38,7 @@ def read_logs(logs: str | Path, study: str) -> pd.DataFrame:
     floor_us: the time to move the case's bytes (`memory_floor_us`), or to do its flops if that is longer.
     settings: those that a tuning chose, and the stored winners that ran.
     calls: the case's `count`, which is how often it came in a real run.
+    against: whose time `ratio` and `torch_us` are: "torch", or the rival that is the study's baseline.
     rivals: by name, each one's status, reason, over, time_us and peak_mb.
     best_rival, over_rival: the fastest of torch.compile and the rivals that passed, and its time over ours.
     peak_mb, torch_peak_mb, compiled_peak_mb: the most memory that a call took, in millions of bytes.
@@ -146,6 +147,7 @@ def _row(record: Record, result: Result, forward: Result, order: int) -> dict[st
         "limits": result.limits,
         "suspects": [each.as_data() for each in result.suspects],
         "error_map": result.error_map.as_data() if result.error_map else {},
+        "against": result.against or "torch",
         "best_rival": best_rival(result),
         "rivals": {name: rival_figures(result, name) for name in result.rivals},
         "status": MISSING if result.is_missing else result.status,

@@ -220,6 +220,7 @@ class Result(Model):
     peak_bytes: the most that a call took from torch's allocator, beyond what was in use.
     tensor_flops: the tensor cores' measured FLOP/s, for the dtype of the first float argument.
     ratio, interval, verdict: against the baseline. `compiled` has the same against torch.compile.
+    against: the rival that was the baseline, if the reference was not.
     samples_us: a list for each round, to four digits.
     settings: those of a tuned iteration. The first case of each dtype has the `tuning`.
     """
@@ -260,6 +261,7 @@ class Result(Model):
     ratio: float | None = None
     interval: list[float] | None = None
     verdict: str = ""
+    against: str | None = None
     compiled: Ratio | None = None
     rivals: dict[str, Rival] = {}
     clocks: Clocks | None = None

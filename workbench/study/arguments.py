@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from typing import Any
 
 import torch
 
@@ -14,6 +15,7 @@ from workbench.errors import BadInput
 from workbench.provenance.refresh import require_launcher
 from workbench.records.csv_rows import loosely
 from workbench.reporting.tables.markdown import counted
+from workbench.study.passes import Prepared
 
 Functions = Function | Mapping[str, Function]
 # torch lacks these built-in operators. The catalog lies above this layer, so a test holds the list to it.
@@ -47,11 +49,18 @@ def functions(known: Mapping[str, Operator], given: Functions) -> Mapping[str, F
 
 
 def rivals(
-    known: Mapping[str, Operator], given: Mapping[str, Functions]
+    known: Mapping[str, Operator], given: Mapping[str, Any], baseline: str | None
 ) -> dict[str, Mapping[str, Function]]:
     if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
         raise TypeError(f"rivals must be a dict from names to callables, not {given!r}")
-    return {name: functions(known, each) for name, each in given.items()}
+    if baseline is not None and baseline not in list(given):
+        raise BadInput(f"baseline is the name of a rival, and this study has {', '.join(given) or 'none'}")
+    return {name: functions(known, _joined(each)) for name, each in given.items()}
+
+
+def _joined(rival: Any) -> Any:
+    is_pair = isinstance(rival, tuple) and len(rival) == 2 and all(map(callable, rival))
+    return Prepared(*rival) if is_pair else rival
 
 
 def cases(known: Mapping[str, Operator], given: Iterable[Case]) -> dict[str, list[Case]]:

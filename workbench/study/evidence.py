@@ -78,7 +78,8 @@ def profile(
     for position, (_, candidate, case, result, _) in enumerate(lacking):
         build = partial(checker.build_with_out, candidate.operator, case)
         jobs[position] = partial(_prepared, candidate.function, build, result.timed_pass)
-        jobs[result.key] = partial(_prepared, candidate.operator.reference, build, result.timed_pass)
+        if not result.against:
+            jobs[result.key] = partial(_prepared, candidate.operator.reference, build, result.timed_pass)
     # ncu's process needs the memory that the checks have left in torch's cache.
     torch.cuda.empty_cache()
     launches = dict(
@@ -90,7 +91,8 @@ def profile(
         (
             work.iteration,
             work.result.updated(
-                profile=common | {"candidate": launches[position], "baseline": launches[work.result.key]}
+                profile=common
+                | {"candidate": launches[position], "baseline": launches.get(work.result.key, [])}
             ),
         )
         for position, work in enumerate(lacking)

@@ -98,7 +98,9 @@ class Logbook:
         )
 
     @contextmanager
-    def entry(self, name: str, note: str, candidates: Sequence[Candidate], again: bool) -> Iterator[Entry]:
+    def entry(
+        self, name: str, note: str, candidates: Sequence[Candidate], again: bool, mistake: bool = False
+    ) -> Iterator[Entry]:
         """Declare the iteration, and log what the block adds to its entry, also after an interruption."""
         self._declare(name, note, candidates)
         entry = Entry({} if again or os.environ.get(journal.AGAIN) else self.logged(name))
@@ -124,13 +126,14 @@ class Logbook:
         finally:
             self.write(name, entry.finished())
             problems = self._problems(entry.finished())
-            journal.note(entered=None, iteration=name, problems=problems)
+            failing = _of_a_mistake(entry.finished()) if mistake else problems
+            journal.note(entered=None, iteration=name, problems=failing)
         if entry.reused:
             print(
                 f"{name}: {entry.reused} unchanged results come from the logs; again=True measures them anew."
             )
         # They are printed in full, since a printed table cuts a long reason short.
-        for problem in problems[:_MOST_PROBLEMS]:
+        for problem in (problems or failing)[:_MOST_PROBLEMS]:
             print(f"{name}: {problem}", file=sys.stderr)
         if entry.failures and not journal.is_kept():
             print(f"study.verdict({name!r}) shows where.", file=sys.stderr)
@@ -234,3 +237,9 @@ class Logbook:
             elif self._gate is not None and result.ratio is not None and result.ratio < self._gate:
                 problems.append(f"{where}: {result.ratio:.3f}x is below the gate of {self._gate}x")
         return problems
+
+
+def _of_a_mistake(results: Sequence[Result]) -> list[str]:
+    """An iteration that is kept to show a fault fails a run only if it no longer shows one."""
+    is_shown = not results or any(each.status in (WRONG, FAILED) for each in results)
+    return [] if is_shown else ["it is declared with mistake=True, and was not found wrong"]

@@ -1,6 +1,7 @@
 """The passes that are timed and profiled apart: forward, backward, and the whole step."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,21 +15,47 @@ from workbench.profiling.events import Step
 from workbench.records.format import BACKWARD, FORWARD
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """A rival whose arguments are first put into its own form, which takes no part in its time."""
+
+    prepare: Function
+    kernel: Function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.kernel(*self.arguments(*args, **kwargs))
+
+    def arguments(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        made = self.prepare(*args, **kwargs)
+        return made if isinstance(made, tuple) else (made,)
+
+
 def step_of(function: Function, which: str, watch: Callable[[Outcome], None] | None, call: Call) -> Step:
     """Make the step that runs one pass of a function. `watch` is shown what that gave."""
-    forward, wanted, held = call.bind(function), variables(call) if which != FORWARD else {}, []
+    wanted = variables(call) if which != FORWARD else {}
+    prepared: list[Any] = []
+    results: list[Any] = []
+    forward = call.bind(function)
+    if isinstance(function, Prepared):
+        forward = call.bind(lambda *_, **__: function.kernel(*prepared))
+
+    def before() -> None:
+        if isinstance(function, Prepared):
+            prepared[:] = call.bind(function.arguments)()
+        if which == BACKWARD:
+            results.append(forward())
 
     def after(given: Any) -> None:
+        prepared.clear()
         if watch:
             watch(Outcome(call, given) if which == FORWARD else Outcome(call, gradients=given))
 
     if which == FORWARD:
-        return Step(forward, after=after)
+        return Step(forward, before, after)
     if which == BACKWARD:
-        return Step(
-            lambda: backward(call, wanted, held.pop()), lambda: held.append(forward()), after, once=True
-        )
-    return Step(lambda: backward(call, wanted, forward()), after=after)
+        return Step(lambda: backward(call, wanted, results.pop()), before, after, once=True)
+    # A backward pass frees the graph that `prepare` made, so each step needs its own.
+    return Step(lambda: backward(call, wanted, forward()), before, after, once=isinstance(function, Prepared))
 
 
 def traffic(expected: Expected, which: str, stated: int | None) -> floor.Traffic:

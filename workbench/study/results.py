@@ -31,7 +31,7 @@ _LAUNCH_US = 1.5
 _EVIDENCE = (
     "environment timer bytes time_us host_us host_bound peak_bytes tensor_flops ratio interval verdict "
 )
-_EVIDENCE += "reason compiled clocks samples_us assembly profile"
+_EVIDENCE += "reason against compiled clocks samples_us assembly profile"
 _SAME_ENVIRONMENT = ("torch", "triton", "seed")
 
 
@@ -131,6 +131,8 @@ def with_measurement(result: Result, measured: Measurement, tensor_flops: float 
         interval = [round(found.low, 4), round(found.high, 4)]
         return {"ratio": round(found.ratio, 4), "interval": interval, "verdict": found.verdict}
 
+    if result.against:
+        measured = measured.with_baseline(contender(result.against))
     times = measured.times_us
     result = result.updated(
         timer=asdict(measured.timer),
@@ -172,10 +174,11 @@ def same_run(logged: Result, result: Result) -> bool:
     )
 
 
-def timed_alike(logged: Result, result: Result, timer: Timer, compiled: bool) -> bool:
+def timed_alike(logged: Result, result: Result, timer: Timer, compiled: bool, against: str | None) -> bool:
     rivals = {name: each.ran for name, each in result.rivals.items() if each.status == PASSED}
     return bool(
         all(ran and name in logged.rivals and logged.rivals[name].ran == ran for name, ran in rivals.items())
+        and logged.against == against
         and logged.timer
         and logged.timer.as_data() == asdict(timer)
         and ("compiled" in logged.time_us or not compiled)

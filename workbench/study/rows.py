@@ -14,7 +14,6 @@ from workbench.checking.reference.expected import Expected
 from workbench.checking.reference.reference_calls import calls_reference
 from workbench.checking.running import failure
 from workbench.checking.verdict import Verdict
-from workbench.errors import BadInput
 from workbench.records.format import FAILED, NOT_RUN, PASSED, WRONG
 from workbench.records.schema import Result, contender
 from workbench.study import results
@@ -56,12 +55,8 @@ def with_rivals(
     checker: Checker, rivals: Mapping[str, Candidate], case: Case, passed: Sequence[Result], timed: bool
 ) -> list[Result]:
     """A rival is judged on the case alone, since its variations would repeat at each iteration."""
-    plain, found = replace(checker, limits=replace(checker.limits, budget=0)), {}
-    for name, rival in rivals.items():
-        try:
-            verdict = plain.check(rival, case)
-        except BadInput as error:
-            verdict = Verdict(NOT_RUN, str(error))
+    found = {}
+    for (name, rival), verdict in zip(rivals.items(), checker.check_each(rivals.values(), case), strict=True):
         found[name] = results.rival(verdict).updated(
             ran=fingerprint(checker, rival, case) if verdict and timed else None
         )
@@ -89,17 +84,15 @@ def timed(
         expected = checker.expect(candidate, case)
         for result in (each.updated(ran=ran) for each in passed):
             logged = _same_run(entry, result)
-            logged = (
-                logged
-                if logged and results.timed_alike(logged, result, bench.timer_for(case), bench.compiled)
-                else None
-            )
+            settings = (bench.timer_for(case), bench.compiled, bench.stand_in(functions))
+            logged = logged if logged and results.timed_alike(logged, result, *settings) else None
             verdicts, measurement = bench.time(
                 functions, expected, case, result.timed_pass, measured=bool(logged)
             )
             if not verdicts["candidate"]:
                 return [results.with_verdict(each, verdicts["candidate"]) for each in passed]
             if measurement:
+                result = result.updated(against=bench.stand_in(measurement.samples))
                 result = results.with_measurement(result, measurement, _ceiling(bench, result, expected))
             done.append(
                 results.with_timed_rivals(

@@ -24,22 +24,20 @@ from workbench.profiling.timing import Timer
 from workbench.provenance.source import source_of
 from workbench.records import importing, journal
 from workbench.records.format import PASSED
-from workbench.records.frame import read_logs
 from workbench.records.schema import Tuning
-from workbench.records.store import Store
-from workbench.reporting import plots, tables
-from workbench.reporting.plots import heat_maps, overview, roofline, sizes
+from workbench.reporting import tables
 from workbench.reporting.tables import profiles, tuning
 from workbench.study import arguments, evidence, failing_calls, results
 from workbench.study.arguments import Functions
 from workbench.study.logbook import Entry, Logbook
 from workbench.study.runner import Runner
 from workbench.study.timed import Bench
+from workbench.study.views import Views
 from workbench.tuning.space import Space
 from workbench.tuning.tunings import Tunings
 
 
-class Study:
+class Study(Views):
     """Checks, times and logs each iteration beside a reference.
 
     reference: the torch function to match and beat, or an Operator, or several Operators.
@@ -48,7 +46,9 @@ class Study:
     gate: a ratio below this on any case makes `workbench run` fail.
     exhaustive: on a GPU, check all 2^32 inputs of the operators and dtypes that have that many.
     compiled: whether to time the reference under torch.compile too, as a second baseline.
-    rivals: other kernels by name, which are checked and timed beside each iteration.
+    rivals: other kernels by name, which are checked and timed beside each iteration. A rival may be a pair
+        `(prepare, kernel)`, where `prepare` returns the kernel's arguments and is not timed.
+    baseline: the name of the rival that ratios are taken over. The reference is then not timed.
     signature, backward, contract, overwrites, result_in: these are as in an Operator.
     budget, seconds, pin, skip: these limit the variations, as in `check`.
     target: with no GPU, the chip that launches are compiled for and held to.
@@ -69,7 +69,8 @@ class Study:
         exhaustive: bool = False,
         signature: Signature | None = None,
         compiled: bool = False,
-        rivals: Mapping[str, Functions] | None = None,
+        rivals: Mapping[str, Functions | tuple[Function, Function]] | None = None,
+        baseline: str | None = None,
         backward: bool = False,
         contract: Any = None,
         overwrites: Arguments = None,
@@ -81,20 +82,20 @@ class Study:
         target: str = TARGET,
     ) -> None:
         device, logs = journal.overruled(device, logs)
-        self.name, self.device, self.logs = name, resolve(device), Path(logs)
-        self._store = Store(self.logs, name)
+        self.device = resolve(device)
+        super().__init__(name, Path(logs))
         self.folder, self.platform = self._store.folder, platform_of(self.device).label
         terms = {"backward": backward, "contract": contract, "overwrites": overwrites, "result_in": result_in}
         self.operators = {
             key: x.declaring(signature=signature, **terms)
             for key, x in arguments.operators(name, reference).items()
         }
-        self._rivals = arguments.rivals(self.operators, rivals or {})
+        self._rivals = arguments.rivals(self.operators, rivals or {}, baseline)
         self.cases = arguments.cases(self.operators, cases)
         self._checker = Checker(self.device, seed, exhaustive, limits(budget, pin, skip, seconds), target)
-        self._timer = timer or Timer()
+        self._timer, self._baseline = timer or Timer(), baseline
         bench = (
-            Bench(self.device, Clock(self.device), self._timer, compiled)
+            Bench(self.device, Clock(self.device), self._timer, compiled, baseline)
             if self.device.type == "cuda"
             else None
         )
@@ -113,20 +114,22 @@ class Study:
         contract: Any = None,
         overwrites: Arguments = None,
         result_in: Arguments = None,
+        mistake: bool = False,
     ) -> pd.DataFrame:
         """Check one attempt, time it if it is right, log it, and return a row for each case.
 
         In a study of several operators, `function` maps their names to callables. `cases` stands in
         for the study's own. `ulps` declares a looser contract than the operator's; the error is then
         shown beside each ratio. `contract`, `overwrites` and `result_in` stand in for the study's.
-        A wrong or failing attempt is logged as that and raises nothing.
+        A wrong or failing attempt is logged as that and raises nothing. It makes `workbench run` fail,
+        unless it is kept as a `mistake`.
         It is checked every time. Timings of the very same kernels come from the logs, unless `again`.
         """
         given = self._candidates(
             function, cases, ulps, contract=contract, overwrites=overwrites, result_in=result_in
         )
         candidates = [self._log.as_logged(name, each) for each in given]
-        with self._log.entry(name, note, candidates, again) as entry:
+        with self._log.entry(name, note, candidates, again, mistake) as entry:
             for candidate in () if self._log.skips(name) else candidates:
                 with self._checker.working_on(candidate):
                     self._runner.run(candidate, entry)
@@ -265,26 +268,6 @@ class Study:
             print(f"{each.platform}, {each.case}: {each.diagnosis}")
         return table
 
-    def assembly(self) -> pd.DataFrame:
-        """List registers, spills, widths and instructions by pipe, for each iteration and dtype."""
-        return profiles.assembly(self.results())
-
-    def trials(self, name: str) -> pd.DataFrame:
-        """List every configuration that the tuning `name` tried, on each platform in the logs."""
-        return tuning.trials(self._rows([name]))
-
-    def heat_maps(self, name: str, marks: Mapping[str, Mapping[str, Any]] | None = None) -> plots.Plot:
-        """Plot a tuning's times over two parameters. `marks` has settings to ring, by operator."""
-        return heat_maps.heat_maps(self._rows([name]), marks or {})
-
-    def roofline(self) -> plots.Plot:
-        """Plot the profiled iterations as a path under each platform's measured ceilings."""
-        return roofline.roofline(tables.named(self.results(), self.name))
-
-    def plot_sizes(self) -> plots.Plot:
-        """Plot the last iteration's ratio against the size of its cases."""
-        return sizes.by_size(tables.latest(tables.named(self.results(), self.name)))
-
     def add_published(
         self, path: str | Path, *, credit: str, iterations: Mapping[str, str], encoding: str | None = None
     ) -> None:
@@ -294,35 +277,6 @@ class Study:
         names for the iterations to this study's, and `credit` says whose kernels they are.
         """
         importing.add_selected(self._store, path, credit, iterations, set(self.operators), encoding)
-
-    def results(self) -> pd.DataFrame:
-        """Return this study's logs from every platform, with one row for each case and iteration."""
-        return read_logs(self.logs, self.name)
-
-    def summary(self) -> pd.DataFrame:
-        """Sum up the last iteration by platform and operator: minimum, geometric mean and total ratio."""
-        return tables.summary(tables.latest(self.results()))
-
-    def plot(self, upto: str | None = None) -> plots.Plot:
-        """Plot the ratios of all platforms in the logs, up to and including the iteration `upto`."""
-        frame = self.results()
-        if upto is not None:
-            frame = frame[frame.order <= self._order(upto)]
-        return overview.ratios(tables.named(frame, self.name))
-
-    def _names(self) -> list[str]:
-        return [each.name for each in self._store.manifest().iterations]
-
-    def _order(self, name: str) -> int:
-        if name not in (names := self._names()):
-            raise BadInput(
-                f"study {self.name!r} has no iteration {name!r}; it has {', '.join(names) or 'none'}"
-            )
-        return names.index(name)
-
-    def _rows(self, names: Sequence[str]) -> pd.DataFrame:
-        frame = self.results()
-        return frame[frame.order.isin([*map(self._order, names)])]
 
     def _name_of(self, iteration: str | Function) -> str:
         if isinstance(iteration, str):

@@ -1,7 +1,7 @@
 """Timing a case that has passed, in such a way that what is timed is what was checked."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from workbench.checking.verdict import Verdict
 from workbench.profiling.clock import Clock
 from workbench.profiling.timing import Contender, ContenderError, Measurement, Timer, measure, repeat
 from workbench.records.format import FORWARD, WRONG
+from workbench.records.schema import contender
 from workbench.study import passes
 
 
@@ -32,12 +33,16 @@ class Timed(NamedTuple):
 
 @dataclass(frozen=True)
 class Bench:
-    """`compiled` adds the reference under torch.compile as a contender."""
+    """`compiled` adds the reference under torch.compile as a contender.
+
+    baseline: the rival that is timed in the reference's place, on each case that it has passed.
+    """
 
     device: torch.device
     clock: Clock
     timer: Timer
     compiled: bool
+    baseline: str | None = None
     _by_case: dict[tuple[str, str], Function] = field(default_factory=dict)
 
     def time(
@@ -61,6 +66,7 @@ class Bench:
                     baselines = {
                         name: partial(passes.step_of, each, which, None)
                         for name, each in self._baselines(expected, case, call).items()
+                        if name != "baseline" or not self.stand_in(judged)
                     }
                     traffic = passes.traffic(expected, which, case.bytes)
                     contenders: dict[str, Contender] = {
@@ -83,6 +89,10 @@ class Bench:
             )
             return Timed(rest.verdicts | {error.name: verdict}, rest.measurement)
         return Timed({name: _over_all_calls(each) for name, each in envelopes.items()}, measurement)
+
+    def stand_in(self, contenders: Collection[str]) -> str | None:
+        """Name the rival that takes the reference's place among these contenders."""
+        return self.baseline if self.baseline and contender(self.baseline) in contenders else None
 
     def timer_for(self, case: Case) -> Timer:
         return replace(self.timer, method=case.timer or self.timer.method)

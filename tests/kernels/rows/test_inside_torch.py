@@ -110,9 +110,11 @@ def test_a_step_never_waits_and_replays_from_a_cuda_graph():
 def test_a_decoder_learns_as_it_does_with_torchs_functions():
     sizes = "--steps 8 --vocabulary 300 --width 64 --layers 1 --batch 2 --length 32"
     printed = python("benchmarks/decoder.py", "--device", "cpu", *sizes.split()).stdout
-    [row] = [line for line in printed.splitlines() if line.startswith("| ours")]
-    first, last, gap = map(float, row.split("|")[4:7])
-    assert gap < 0.01 < first - last
+    ours = [line.split("|") for line in printed.splitlines() if line.startswith("| ours")]
+    assert len(ours) == 2
+    for row in ours:
+        first, last = map(float, row[4].split(","))
+        assert float(row[5]) < 0.01 < first - last
 
 
 @pytest.mark.filterwarnings("ignore:There is a performance drop")

@@ -19,6 +19,7 @@ from workbench.checking.reference.expected import Expected
 from workbench.checking.running.on_the_chip import UNFIT, as_on_the_chip
 from workbench.checking.running.outcome import Outcome, with_out
 from workbench.checking.running.run import Conditions, run_fenced
+from workbench.checking.running.strays import Strays
 from workbench.checking.variations.edits import NotApplicable
 from workbench.checking.variations.fairness import expected_of
 from workbench.checking.variations.variation import Origin, Variation
@@ -73,6 +74,7 @@ class Trials:
     out: bool = False
     conditions: Conditions = field(default_factory=Conditions)
     seen: list[Seen] = field(default_factory=list)
+    strays: Strays = field(default_factory=Strays)
 
     def expected(self, variation: Variation) -> tuple[Space, Expected]:
         if not variation.sizes and not variation.edits:
@@ -100,6 +102,9 @@ class Trials:
                 late = time.monotonic() > conditions.deadline
                 return Trial(variation, Ending.DROPPED, "time ran out" if late else "it would take too long")
             outcome, verdict = self._judged(outcome, expected, variation)
+            may_stray = verdict and self.device.type == "cuda" and outcome.launches and variation.sizes
+            if may_stray and (stray := self.strays.of(self.function, call, variation.configuration)):
+                verdict = judge(outcome := replace(outcome, fault=stray), expected)
             fault = outcome.fault
             if fault and fault.kind == UNFIT:
                 return Trial(variation, Ending.DROPPED, UNFIT, outcome=outcome)

@@ -168,7 +168,7 @@ def _plots(frame: pd.DataFrame) -> Iterator[tuple[str, str, style.Plot]]:
     """Draw each plot that these logs have something for, and give its file name and title."""
     current = selection.current(frame)
     if frame[~frame.stale].ratio.notna().any():
-        yield "ratios", "Ratios against torch", overview.ratios(frame)
+        yield "ratios", f"Ratios against {selection.against(frame)}", overview.ratios(frame)
     if sizes.can_plot(selection.latest(frame)):
         yield "sizes", "Ratio against size", sizes.by_size(selection.latest(frame))
     if any("fastest" in each for each in current.tuning):

@@ -64,6 +64,7 @@ def of_study(
         "profiles": sorted(
             set(final.platform[selection.is_forced(final.platform)].str.split("(").str[-1].str[:-1])
         ),
+        "against": selection.against(timed),
         "looped": int(speed.is_over_a_loop(timed).sum()),
         "computes": bool(timed.tensor_share.notna().any()),
         "weighted": bool(timed.calls.notna().any()),
@@ -158,7 +159,7 @@ def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) ->
                     "Worst error": correctness.worst_error(fresh),
                     "Compared on": f"{cases} of {markdown.counted(int(fresh.ratio.count()), 'case')}"
                     * bool(cases),
-                    "Over torch": speed.spread(timed.ratio, cases),
+                    speed.over_title(comparable): speed.spread(timed.ratio, cases),
                     "Over the previous": speed.spread(gains, cases),
                     "Over the best rival": speed.spread(timed.over_rival, cases),
                 }
@@ -264,7 +265,7 @@ def _errors_and_memory(row: Any) -> dict[str, str]:
         "Checked at": _checked_at(row),
         **correctness.cells(row),
         "Peak, MB": figure(row.peak_mb),
-        "torch's peak, MB": figure(row.torch_peak_mb),
+        f"{row.against}'s peak, MB": figure(row.torch_peak_mb),
         "torch.compile's peak, MB": figure(row.compiled_peak_mb),
     }
 
@@ -288,10 +289,10 @@ def _times(row: Any) -> dict[str, str]:
         "TFLOP/s": figure(row.tflops, 1),
         "Of the tensor cores' ceiling": figure(100 * row.tensor_share, 1, "%"),
         "Ours, µs": figure(row.time_us, 1),
-        "torch, µs": figure(row.torch_us, 1),
+        f"{row.against}, µs": figure(row.torch_us, 1),
         "Floor, µs": figure(row.floor_us, 1),
         "Host, µs": figure(row.host_us, 1),
-        "torch's host, µs": figure(row.torch_host_us, 1),
+        f"{row.against}'s host, µs": figure(row.torch_host_us, 1),
         "Flags": ", ".join(flag for flag, raised in flags.items() if raised),
     }
 

@@ -10,7 +10,7 @@ from workbench.reporting.document import correctness
 from workbench.reporting.tables import markdown, rivals, selection, summaries
 from workbench.reporting.tables.markdown import Bold, figure, ratio
 
-LEVEL = {"same": "level with torch", "unclear": "perhaps noise"}
+LEVEL = ("same", "unclear")
 _OVER = "Its time over ours"
 _LEAST_CASES, _MOST_CASES = 3, 30
 _LOOP_OVER_FLOOR, _LEAST_LOOP_US = 30, 1000
@@ -42,7 +42,7 @@ def summary(rows: pd.DataFrame, *by: str) -> str:
         {_TITLES[name]: value for name, value in zip(keys, key, strict=True)}
         | {
             "Cases": len(own),
-            **_over_torch(own[~is_over_a_loop(own)], len(own)),
+            **_over_torch(own[~is_over_a_loop(own)], len(own), over_title(rows)),
             "Over the best rival": spread(own.over_rival, len(own)),
             "Best rival": _winners(own.best_rival),
             "Time over the floor": spread(own.over_floor, len(own), "max"),
@@ -55,12 +55,16 @@ def summary(rows: pd.DataFrame, *by: str) -> str:
 def is_over_a_loop(rows: pd.DataFrame) -> pd.Series:
     """Mark the results whose reference is far above the floor, and spends that time on the host."""
     is_slow = (rows.torch_us > _LOOP_OVER_FLOOR * rows.floor_us) & (rows.torch_us > _LEAST_LOOP_US)
-    return is_slow & (rows.torch_host_us > rows.torch_us / 2)
+    return is_slow & (rows.torch_host_us > rows.torch_us / 2) & (rows.against == "torch")
 
 
-def _over_torch(rows: pd.DataFrame, cases: int) -> dict[str, str]:
+def over_title(rows: pd.DataFrame) -> str:
+    return f"Over {selection.against(rows)}"
+
+
+def _over_torch(rows: pd.DataFrame, cases: int, title: str) -> dict[str, str]:
     return {
-        "Over torch": spread(rows.ratio, cases),
+        title: spread(rows.ratio, cases),
         "In total": ratio(summaries.in_total(rows)),
         "Weighted by calls": ratio(summaries.weighted(rows)),
     }
@@ -89,7 +93,7 @@ def slowest(rows: pd.DataFrame, gate: float | None) -> str:
         {
             "Platform": row.platform,
             "Case": correctness.case_name(row, several),
-            "Over torch": "" if is_looped[row.Index] else marked(row.ratio),
+            over_title(rows): "" if is_looped[row.Index] else marked(row.ratio),
             "Over the best rival": marked(row.over_rival),
             "Time over the floor": ratio(row.over_floor),
             "Ours, µs": figure(row.time_us, 1),
@@ -111,7 +115,8 @@ def _notes(row: Any, gate: float | None) -> Iterator[str]:
     if row.ratio < (gate or 0):
         yield "below the gate"
     if row.ratio < 1:
-        yield LEVEL.get(row.verdict, "slower than torch")
+        words = {"same": f"level with {row.against}", "unclear": "perhaps noise"}
+        yield words.get(row.verdict, f"slower than {row.against}")
     if row.host_bound:
         yield "host-bound"
 

@@ -10,6 +10,7 @@ from workbench.reporting.tables import rivals, selection, summaries
 _FACTS = ("torch", "triton", "driver", "commit", "date")
 _ADDED = [*OPTIONAL_FIGURES, "base_operator", "timed_pass", "sizes", "best_rival", "variations", "refused"]
 _ADDED += ["tolerance", "limits", "suspects", "error_map", "calls", "settings", "memory_floor_us"]
+_ADDED += ["against"]
 
 
 def as_csv(frames: Mapping[str, pd.DataFrame]) -> str:
@@ -37,6 +38,7 @@ def _added(frame: pd.DataFrame) -> pd.DataFrame:
         name: frame[name] for name in ("base_operator", "timed_pass") if selection.several_passes(frame)
     }
     columns |= {
+        "against": frame.against.replace("torch", ""),
         "sizes": frame.sizes.map(summaries.size_words),
         "variations": frame.variations.map(summaries.kinds),
         "refused": frame.refused.map("; ".join),

@@ -24,7 +24,7 @@ _KEYS = ["study", "platform", "operator", "case", "base_operator", "timed_pass"]
 _KEPT = [
     *("iteration", "order", "last", "origin", "status", "reason", "stale", "interrupted", "calls_torch"),
     *("check_only", "dtype", "shape", "layout", "values", "sizes", "variations", "contract", "looser", "ulp"),
-    *("ratio", "low", "high", "time_us", "timer", "torch", "commit", "source"),
+    *("ratio", "low", "high", "time_us", "timer", "against", "torch", "commit", "source"),
 ]
 _MOST_NAMES = 5
 

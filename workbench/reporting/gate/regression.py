@@ -55,6 +55,9 @@ def _speed(row: Any, had: bool, min_ratio: float | None, noise: float) -> Findin
     if row.timer != row.timer_before:
         timers = f"{row.timer or 'none'} here and {row.timer_before or 'none'} in the base"
         return Finding("another timer", True, f"{timers}; time both sides with one")
+    if row.against != row.against_before:
+        baselines = f"{row.against} here and {row.against_before} in the base"
+        return Finding("another baseline", True, f"{baselines}; time both sides against one")
     # A base from before its case named its sizes says nothing about them.
     work = [*_WORK, *["sizes"] * bool(row.sizes and row.sizes_before)]
     if changed := [name for name in work if getattr(row, name) != getattr(row, f"{name}_before")]:

@@ -23,7 +23,7 @@ class Metric(NamedTuple):
 
 
 METRICS = {
-    "ratio": Metric(style.RATIO, lambda rows: rows.ratio),
+    "ratio": Metric("torch's time / ours", lambda rows: rows.ratio),
     "time_us": Metric("time, µs", lambda rows: rows.time_us),
     "over floor": Metric("our time / the floor", lambda rows: rows.time_us / rows.floor_us),
     "over best rival": Metric("the best rival's time / ours", lambda rows: rows.over_rival),
@@ -93,7 +93,8 @@ def plot(frame: pd.DataFrame, metric: str, rivals: Mapping[str, pd.DataFrame] | 
     axes.set_xticks(
         [places[each] for each in named], [labels[x] for x in named], rotation=30, ha="right", fontsize=8
     )
-    axes.set(ylabel=METRICS[metric].label, xlim=(-0.5, len(places) - 0.5))
+    label = style.ratio_label(rows) if metric == "ratio" else METRICS[metric].label
+    axes.set(ylabel=label, xlim=(-0.5, len(places) - 0.5))
     _scale(axes, metric, rows.value)
     looser = " Looser: it declares its own tolerance." * any(labels[x] != plain(x) for x in labels)
     axes.set_title(_caption(_count(rows), total, metric, across) + looser, fontsize=9)

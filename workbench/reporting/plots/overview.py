@@ -68,7 +68,7 @@ def _by_iteration(timed: pd.DataFrame) -> Plot:
             axes.tick_params(labelbottom=True)
             axes.axvline(len(steps) - 0.5, color="0.8", lw=0.8)
             style.ratio_scale(axes, "y")
-        row[0].set_ylabel(plain(f"{operator}:\n{style.RATIO}"))
+        row[0].set_ylabel(f"{plain(operator)}:\n{style.ratio_label(data)}")
     style.fit_legend(body, legend, 3 + len(platforms), "upper")
     style.entitle(figure, f"{style.BY_ITERATION}: {style.coverage(ours, timed)}")
     return figure
@@ -93,7 +93,7 @@ def _by_case(timed: pd.DataFrame) -> Plot:
             axes.plot(ratios.get(name, y * np.nan), y, ls="", color="black", label=plain(name), **look)
         axes.use_sticky_edges = False
         axes.set_title(plain(textwrap.fill(platform, 36)), fontsize=10)
-        axes.set_xlabel(style.RATIO)
+        axes.set_xlabel(style.ratio_label(timed))
         style.ratio_scale(axes, "x")
     row[0].set_yticks(range(len(position)), map(plain, position), fontsize=7.5)
     row[0].set_ylim(len(position), -1)

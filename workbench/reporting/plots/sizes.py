@@ -116,7 +116,7 @@ def _draw(axes: Axes, panel: _Panel, looks: dict[str, dict[str, Any]]) -> dict[s
     if panel.size is not None:
         axes.margins(y=0.12)  # The lines' labels need this room.
         _whole_number_ticks(axes, rows.x.unique())
-    axes.set(xlabel=plain(panel.size or "elements"), ylabel=style.RATIO)
+    axes.set(xlabel=plain(panel.size or "elements"), ylabel=style.ratio_label(rows))
     axes.set_title(plain(panel.title), fontsize=10)
     style.ratio_scale(axes, "y")
     return legend

@@ -57,7 +57,7 @@ def plot(timed: pd.DataFrame) -> style.Plot:
     for name, x in _COLUMNS.items():
         names.text(x, -1, name, fontsize=8.5, weight="bold")
     axes.set_yticks(list(ticks), list(ticks.values()))
-    axes.set(ylim=(y - 0.75, -0.75), xlabel=style.RATIO)
+    axes.set(ylim=(y - 0.75, -0.75), xlabel=style.ratio_label(rows))
     style.ratio_scale(axes, "x")
     axes.tick_params(labeltop=True)
     legend = [

@@ -25,7 +25,6 @@ _SUFFIXES = {"(portable)": "p", "(portable-fp32)": ">", "(nvidia-fp32)": "X", "(
 _RIVAL_MARKERS = "Dsv^P*"
 _TICKS_IN_A_DECADE = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3))
 _LABEL_INCHES = (0.5, 0.22)  # A tick's label needs this width and height.
-RATIO = "torch's time / ours"
 BY_ITERATION = "By iteration, on the cases that several iterations have"
 
 
@@ -137,3 +136,7 @@ def light_grid(axes: Axes, which: Literal["x", "y", "both"] = "both") -> None:
 
 def plain(text: str) -> str:
     return text.replace("$", r"\$")  # matplotlib reads $...$ as mathematics.
+
+
+def ratio_label(rows: pd.DataFrame) -> str:
+    return plain(f"{selection.against(rows)}'s time / ours")

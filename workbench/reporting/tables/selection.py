@@ -34,6 +34,12 @@ def timed(frame: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(over_floor=rows.time_us / rows.floor_us)
 
 
+def against(rows: pd.DataFrame) -> str:
+    """Name what these results' ratios are taken over: torch, or the rival that took its place."""
+    names = rows.against[rows.ratio.notna()].unique()
+    return "the baseline" if len(names) > 1 else str(next(iter(names), "torch"))
+
+
 def is_forced(platforms: pd.Series) -> pd.Series:
     """Mark the runs of a card under another profile than its own, which are meant to be samples."""
     cards = platforms.str.replace(r" \([\w-]+\)$", "", regex=True)
