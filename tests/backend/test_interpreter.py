@@ -200,3 +200,16 @@ def test_a_kernel_without_source_gets_a_plain_message(file, tmp_path, monkeypatc
     fault = run(lambda: exec(code, {"triton": triton}), Call(), CPU).fault
     status, reason = fault.status, fault.reason
     assert status == "failed" and reason.startswith("Triton cannot read the kernel's source")
+
+
+FIVE = tl.constexpr(5)
+
+
+@triton.jit
+def _with_constants_first(x, y):
+    return tl.where(FIVE + x < y, FIVE - x, (FIVE * x) ^ (FIVE % y)) + tl.where(FIVE == y, 100, 0)
+
+
+def test_a_constexpr_on_the_left_of_a_tensor_gives_a_tensor(device):
+    x, y = torch.tensor([[1, 7, -9, 2], [9, 3, 5, 7]], device=device)
+    assert apply(_with_constants_first, x, y).tolist() == [4, 35 ^ 2, 114, 10 ^ 5]

@@ -10,7 +10,8 @@ from workbench import ops
 from workbench.backend import gpu
 from workbench.backend.interpreter import interpreting
 from workbench.backend.launches import observing
-from workbench.kernels.rms_norm import rms_norm
+from workbench.kernels.cross_entropy.launching import cross_entropy, cross_entropy_backward
+from workbench.kernels.rms_norm import rms_norm, rms_norm_backward
 from workbench.kernels.rows.replaying import recorded
 
 LAUNCHER = rms_norm.__wrapped__
@@ -27,6 +28,17 @@ def test_a_replay_launches_on_the_new_tensors(monkeypatch):
     pointers = (weight.data_ptr(), y.data_ptr(), scales.data_ptr())
     [launch] = launched
     assert replayed == [(launch.programs, (other.data_ptr(), 40), (*pointers, *launch.args[4:]))]
+
+
+def test_both_passes_of_both_operators_can_be_replayed(monkeypatch):
+    monkeypatch.setattr(gpu, "direct", lambda *_: None)
+    x, weight, target = torch.randn(5, 32), torch.randn(32), torch.arange(5)
+    with interpreting():
+        (y, scales), first = recorded(LAUNCHER, (x, weight, 0.5, x.dtype))
+        _, second = recorded(rms_norm_backward.__wrapped__, (y, x, weight, scales, True))
+        (loss, *saved), third = recorded(cross_entropy.__wrapped__, (x, target, -100, "mean", x.dtype))
+        _, fourth = recorded(cross_entropy_backward.__wrapped__, (loss, x, target, *saved, -100))
+    assert None not in (first, second, third, fourth)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,7 @@ def assert_right(x, weight, incoming=None):
         *[(torch.bfloat16, (37, width)) for width in (1, 3, 128, 768)],
         *[(torch.bfloat16, (5, width)) for width in (1001, 5120, 16384, 18432, 22528, 24577)],
         *[(torch.float32, shape) for shape in ((600, 2), (2100, 64), (9, 4096), (3, 16384), (1, 70000))],
+        *[(torch.bfloat16, (6, 24576)), (torch.float32, (5, 30001)), (torch.float64, (2, 16384))],
         *[(torch.float16, shape) for shape in ((70,), (2, 3, 4, 50))],
         *[(torch.float64, shape) for shape in ((9, 100), (3, 12288), (3, 20001))],
     ],

@@ -117,8 +117,8 @@ def test_the_widest_tiles_fit_in_shared_memory():
 @pytest.mark.parametrize("width", [18432, 32768])
 def test_a_wide_row_is_shared_among_the_threads_and_does_not_spill(width):
     for kernel in compiled("sm_90", torch.bfloat16, width):
-        # Triton 3.8 keeps one address on the stack, where a spilled tile would take hundreds of bytes.
-        assert int(re.search(r"STACK:(\d+)", disassemble(kernel.asm["cubin"])[1])[1]) <= 8
+        # Triton 3.8 keeps a few addresses on the stack, where a spilled tile would take hundreds of bytes.
+        assert int(re.search(r"STACK:(\d+)", disassemble(kernel.asm["cubin"])[1])[1]) <= 64
         if width == 32768:
             assert not re.search(r"convert_layout.*tensor<1x2048x", kernel.asm["ttgir"])
 

@@ -113,6 +113,11 @@ def _field(constant: Any, name: str) -> Any:
     return getattr(value, name)
 
 
+def _yielding(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """In `constant + tensor` the compiler asks the tensor. The constant would wrap the sum as a constexpr."""
+    return lambda constant, other: NotImplemented if isinstance(other, tl.tensor) else method(constant, other)
+
+
 def _lacking(feature: str) -> Callable[..., Any]:
     def refuse(*_: Any) -> None:
         raise Unsupported(feature)
@@ -126,6 +131,8 @@ def _missing(builder: Any, name: str) -> Any:
     raise AttributeError(name)
 
 
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or", "xor", "lshift", "rshift")
+_OPERATORS = [f"__{name}__" for name in (*_ARITHMETIC, "lt", "le", "gt", "ge", "eq", "ne")]
 REPAIRS = [
     (InterpreterBuilder, "unary_op", _arithmetic(InterpreterBuilder.unary_op)),
     (InterpreterBuilder, "binary_op", _arithmetic(_binary)),
@@ -147,6 +154,7 @@ REPAIRS = [
         "get_all_ones_value",
         lambda _, kind: TensorHandle(~np.zeros(1, interpreter._get_np_dtype(kind)), kind.scalar),
     ),
+    *((tl.constexpr, name, _yielding(getattr(tl.constexpr, name))) for name in _OPERATORS),
     (tl.tensor, "__bool__", _truth),
     # Triton 3.6's own form fails with NumPy 2.4, and with it `range` over a run-time value.
     (tl.tensor, "__index__", lambda tensor: int(tensor.handle.data.item())),

@@ -54,7 +54,7 @@ def _weights(weight: tl.tensor, column: tl.tensor, inside: tl.tensor, REAL: tl.c
     if weight is None:
         weights = tl.full(column.shape, 1, REAL)
     else:
-        weights = tl.load(weight + column, inside, 0).to(REAL)
+        weights = tl.load(weight + column, inside, 0, eviction_policy="evict_last").to(REAL)
     return weights
 
 
@@ -79,6 +79,8 @@ def forward(
     DTYPE: tl.constexpr = logits[0].dtype.element_ty
     VECTOR: tl.constexpr = 128 // DTYPE.primitive_bitwidth
     SHAPE: tl.constexpr = (T.rows, T.block // VECTOR, VECTOR)
+    # Where every row reads all the class weights, the logits must not push those out of L1.
+    EVICTION: tl.constexpr = "evict_first" if SHORT or (SMOOTHS and given[1] is not None) else ""
     tile = tiles.at(tl.program_id(0), count, width, T)
     start, label = tiles.starts(logits, tile), tl.load(given[0] + tile.row, tile.live, 0).to(tl.int64)
     # Waiting for the label costs a short row more than skipping ignored rows can save.
@@ -103,9 +105,7 @@ def forward(
         for i in tl.static_range(T.chunks):
             column = tiles.columns(span, i, T)
             pointers = tiles.vectors(start + head, column, VECTOR if CUT else T.vector)
-            x = tl.load(
-                pointers, reads & (column < length), -INFINITY, eviction_policy="evict_first" if SHORT else ""
-            )
+            x = tl.load(pointers, reads & (column < length), -INFINITY, eviction_policy=EVICTION)
             chunks += (x.to(T.real).reshape(SHAPE),)
             grown = tl.maximum(grown, tl.max(chunks[i], 2))
         peak, whole = grown, whole * exp(peak - grown, DTYPE)

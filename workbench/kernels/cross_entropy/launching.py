@@ -20,7 +20,7 @@ def _forward_tiling(logits: Tensor) -> rows.Tiling:
     width, itemsize = logits.shape[-1], logits.itemsize
     size, vector = width * itemsize, 16 // itemsize
     # With a program for each row, a few long rows would leave most processors idle.
-    if size >= _LEAST_SPLIT_BYTES and logits.numel() // width < processors(logits.device):
+    if size >= _LEAST_SPLIT_BYTES and logits.numel() // width < 2 * processors(logits.device):
         return rows.fitted(width, itemsize, 256, 1024)
     if size <= 8 << 10:
         # A row's last steps cost each of its threads as much as two vectors do, so a thread takes four.

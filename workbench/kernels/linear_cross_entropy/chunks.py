@@ -16,6 +16,9 @@ _MOST_ROUNDINGS = 4
 _TOKENS_IN_A_TILE, _ROW_ALIGNMENT = 128, 64
 _VECTOR = kernels.VECTOR.value
 _SUMMED = 4096
+_LONG_BYTES = 160 << 10
+# With so many registers a thread, a processor holds 1,024 threads.
+_REGISTERS = 64
 
 
 class _Piece(NamedTuple):
@@ -54,8 +57,8 @@ def linear_cross_entropy(
     kind = weight.dtype if triton.cdiv(tokens, step) <= _MOST_ROUNDINGS else torch.float32
     total = x.new_empty((triton.cdiv(classes, _VECTOR) * _VECTOR, width) if wants_weight else 0, dtype=kind)
     buffer = x.new_empty(step, stride)
-    block = min(max(triton.next_power_of_2(classes), 256), 8192)
-    warps = max(1, block // 1024)
+    warps, tiling = _tiling(classes, x.itemsize, wants_x or wants_weight)
+    options = {"maxnreg": _REGISTERS} if x.is_cuda and not torch.version.hip else {}
     for start in range(0, tokens, step):
         chunk = slice(start, start + step)
         inputs = x[chunk]
@@ -71,10 +74,18 @@ def linear_cross_entropy(
             divisor,
             0 if scales is None else scales.stride(0),
         )
-        flags = (wants_x or wants_weight, smoothing > 0, classes % _VECTOR > 0)
+        flags = (wants_x or wants_weight, smoothing > 0)
         numbers = (classes, stride, ignore_index, smoothing)
         rows.launch(
-            kernels.losses_and_gradients, len(inputs), warps, x.device, *given, *numbers, *flags, block
+            kernels.losses_and_gradients,
+            len(inputs),
+            warps,
+            x.device,
+            *given,
+            *numbers,
+            *flags,
+            *tiling,
+            **options,
         )
         for position, piece in enumerate(pieces):
             if wants_x:
@@ -85,6 +96,19 @@ def linear_cross_entropy(
         rows.launch(kernels.reduce, 1, 8, x.device, losses, divisor, loss, tokens, _SUMMED)
     del buffer, logits, given  # A narrower copy of the accumulator can then take their memory.
     return loss, x_gradient, total[:classes].to(weight.dtype)
+
+
+def _tiling(classes: int, itemsize: int, has_gradient: bool) -> tuple[int, tuple[int, int, int]]:
+    """Return the row kernel's warps, with its block, the blocks that it keeps, and its pipeline's stages.
+
+    A thread keeps up to 128 bytes, which is half of its registers. Two programs to a processor hide each
+    other's waits, but a long row gets all of the registers, since L2 could not hold the rest of it.
+    """
+    is_long = has_gradient and classes * itemsize > _LONG_BYTES
+    threads, thread_bytes = (1024, 32) if is_long else (512, 16 if has_gradient else 32)
+    block = min(threads * thread_bytes // itemsize, max(256, triton.next_power_of_2(classes)))
+    kept = min(triton.cdiv(classes, block), 128 * threads // (block * itemsize)) if has_gradient else 0
+    return min(threads, block // _VECTOR) // 32, (block, kept, 6 if has_gradient and not is_long else 1)
 
 
 def _chunk_size(tokens: int, row_bytes: int) -> int:

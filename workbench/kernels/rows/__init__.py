@@ -1,7 +1,7 @@
 """What row-wise operators share. Each has a kernel and a launcher for each pass.
 
 tilings: a tile's shape, by rule from the width. `fitted` suits any kernel, `whole` one that keeps a row in
-    registers, and `persistent` a loop that also sums down the columns.
+    registers, `persistent` a loop that also sums down the columns, and `walked` a row that is read twice.
 launching: `Grid`, which passes a kernel its matrices first and `count, width, shares, T` last.
 tile: `at`, `load`, `reduce`, `dot` and `store` inside the kernel, in the widest vectors that strides allow.
 columns: `column_sums`, which adds the programs' partial sums in a fixed order.
@@ -16,7 +16,7 @@ with `tl.sum`. A kernel that reads a long row only once sets `walks`, and loops 
 from workbench.kernels.rows.columns import column_sums
 from workbench.kernels.rows.launching import Grid, dense, follow, has_work, kernel, launch, real
 from workbench.kernels.rows.registration import FLOATS, differentiable, operator, require
-from workbench.kernels.rows.tilings import Tiling, fitted, persistent, whole
+from workbench.kernels.rows.tilings import Tiling, fitted, persistent, walked, whole
 
 __all__ = [
     "FLOATS",
@@ -34,5 +34,6 @@ __all__ = [
     "persistent",
     "real",
     "require",
+    "walked",
     "whole",
 ]

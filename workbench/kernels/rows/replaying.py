@@ -111,15 +111,28 @@ def recorded(launcher: Callable[..., Any], arguments: Sequence[Any]) -> tuple[An
 
 
 def _placed(value: Any, known: Sequence[Any]) -> Any:
-    """Put a place for each tensor. One that was given twice, or is a view, has no place of its own."""
+    """Put a place for each tensor. One that was given twice, or is part of another, has none."""
     if isinstance(value, tuple):
         return tuple(_placed(each, known) for each in value)
     if not isinstance(value, Tensor):
         return value
-    positions = [position for position, each in enumerate(known) if each is value]
+    positions = [position for position, each in enumerate(known) if _is_same(each, value)]
     if len(positions) != 1:
         raise _Unrepeatable
     return _Place(positions[0])
+
+
+def _is_same(known: Any, x: Tensor) -> bool:
+    """torch hands out another object for a tensor that a factory function made inside a dispatch mode."""
+    return (
+        isinstance(known, Tensor)
+        and known.untyped_storage() is x.untyped_storage()
+        and _view(known) == _view(x)
+    )
+
+
+def _view(x: Tensor) -> tuple[Any, ...]:
+    return x.storage_offset(), x.shape, x.stride(), x.dtype
 
 
 def _filled(template: tuple[Any, ...], values: Sequence[Any]) -> tuple[Any, ...]:

@@ -13,6 +13,8 @@ import triton.language as tl
 from workbench.backend.profile import has_fast_float64
 from workbench.kernels.rows.launching import Constants
 
+_AS_USUAL = tl.constexpr("")
+
 
 class Tile(NamedTuple):
     """`row` and `live` have the shape [T.rows, 1]. `span` counts the tiles to the left of this one."""
@@ -37,6 +39,12 @@ def at(index: tl.tensor, count: tl.tensor, width: tl.tensor, T: tl.constexpr) ->
         group = (count - 1) // T.rows - group
     row = group.to(tl.int64) * T.rows + tl.arange(0, T.rows)[:, None]
     return Tile(row, row < count, index % spans, width // T.vector * T.vector)
+
+
+@triton.jit
+def moved(tile: Tile, span: tl.tensor) -> Tile:
+    """Return another tile of the same rows, for a program that walks along them."""
+    return Tile(tile.row, tile.live, span, tile.width)
 
 
 @triton.jit
@@ -103,13 +111,16 @@ def inside_row(tile: Tile, CHUNK: tl.constexpr, T: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def load(matrix: tl.tuple, tile: Tile, T: tl.constexpr, OTHER: tl.constexpr = 0) -> tl.tuple:
-    """The tile's chunks in the type of the arithmetic, with OTHER beyond the matrix."""
+def load(
+    matrix: tl.tuple, tile: Tile, T: tl.constexpr, OTHER: tl.constexpr = 0, EVICTION: tl.constexpr = _AS_USUAL
+) -> tl.tuple:
+    """Load the tile's chunks in the type of the arithmetic, with OTHER beyond the matrix."""
     start = starts(matrix, tile)
     chunks: tl.tuple = ()
     for i in tl.static_range(T.chunks):
         pointers = vectors(start, columns(tile.span, i, T), T.vector)
-        chunks += (tl.load(pointers, tile.live & inside_row(tile, i, T), OTHER).to(T.real),)
+        mask = tile.live & inside_row(tile, i, T)
+        chunks += (tl.load(pointers, mask, OTHER, eviction_policy=EVICTION).to(T.real),)
     return chunks
 
 
@@ -127,10 +138,17 @@ def load_shared(vector: tl.tensor, tile: Tile, T: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def store(dense: tl.tensor, tile: Tile, CHUNK: tl.constexpr, values: tl.tensor, T: tl.constexpr) -> None:
+def store(
+    dense: tl.tensor,
+    tile: Tile,
+    CHUNK: tl.constexpr,
+    values: tl.tensor,
+    T: tl.constexpr,
+    EVICTION: tl.constexpr = _AS_USUAL,
+) -> None:
     if not T.gathering:
         pointers = vectors(dense + tile.row * tile.width, columns(tile.span, CHUNK, T), T.vector)
-        tl.store(pointers, values, tile.live & inside_row(tile, CHUNK, T))
+        tl.store(pointers, values, tile.live & inside_row(tile, CHUNK, T), eviction_policy=EVICTION)
 
 
 @triton.jit

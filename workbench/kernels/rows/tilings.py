@@ -11,6 +11,8 @@ from workbench.backend.device import shared_bytes
 VECTOR_BYTES = 16
 # A wider row spills so many registers that reading it twice is quicker.
 _WIDEST, _WIDEST_WITH_SUMS = 24576, 20480
+# The sums down so many columns take half of a processor's registers.
+_WIDEST_WALKED = 32768
 # This much shared memory is left for sums across warps, and for the rows' statistics.
 _RESERVED_BYTES = 24 << 10
 
@@ -69,6 +71,16 @@ def persistent(width: int, itemsize: int, streamed: int, device: torch.device) -
     wanted = min(3, max(2, cdiv(48 << 10, tiling.rows * min(width, padded) * streamed)))
     room = max(0, shared_bytes(device) - _RESERVED_BYTES) // (tiling.rows * padded * streamed)
     return tiling._replace(stages=1 + min(wanted, room), reverse=True)
+
+
+def walked(width: int, itemsize: int, with_sums: bool) -> Tiling | None:
+    """Make a tile for rows that just overflow the registers, or return None for any others.
+
+    A program walks along such a row twice. So few rows are in work at once that L2 serves the second walk.
+    """
+    if not (_WIDEST_WITH_SUMS if with_sums else _WIDEST) < _registers(width, itemsize) <= _WIDEST_WALKED:
+        return None
+    return Tiling(1, 1024 * VECTOR_BYTES // itemsize, 1, 32, int(with_sums), walks=True, reverse=with_sums)
 
 
 def _holding(width: int, itemsize: int, threads: int, vectors: int, widest: int = _WIDEST) -> Tiling:
