@@ -1,4 +1,4 @@
-"""The CPU's time in an eager call on 1,024 elements, beside torch's."""
+"""The CPU's time in an eager call on small tensors, beside torch's."""
 
 import statistics
 import time
@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from workbench import ops
 
@@ -38,6 +39,17 @@ def rows(module: Any) -> dict[str, Callable[[], Callable[[], Any]]]:
         x = memory[: 64 * next(lengths)].view(-1, 64)
         return partial(module.copysign, x, memory[: len(x), None])
 
+    matrix, gains = memory[: 64 * ELEMENTS].view(64, -1).clone().requires_grad_(), a.clone().requires_grad_()
+    target, one = torch.arange(64, device="cuda"), memory[0]
+
+    def norm_step() -> Any:
+        y = ops.rms_norm(matrix, gains) if module is ops else functional.rms_norm(matrix, (ELEMENTS,), gains)
+        return torch.autograd.grad(y, (matrix, gains), matrix)
+
+    def loss_step() -> Any:
+        loss = (ops if module is ops else functional).cross_entropy(matrix, target)
+        return torch.autograd.grad(loss, matrix, one)
+
     return {
         "Plain": lambda: partial(module.copysign, a, b),
         "With `out=`": lambda: partial(module.copysign, a, b, out=out),
@@ -49,6 +61,8 @@ def rows(module: Any) -> dict[str, Callable[[], Callable[[], Any]]]:
         "Forward and backward": lambda: lambda: torch.autograd.grad(module.log(leaf), leaf, b),
         "A shape not seen before": new_shape,
         "The same, broadcast": new_broadcast,
+        "A step of `rms_norm`": lambda: norm_step,
+        "A step of `cross_entropy`": lambda: loss_step,
     }
 
 

@@ -29,6 +29,7 @@ CASES = [
     (64, 32, 32, 96, 32, 100, 2000),
     (40, 16, 8, 256, 64, 500, 4000),
     (96, 32, 1, 128, 16, 4000, 20000),
+    (64, 32, 8, 80, 16, 1000, 6000),
 ]
 BACKENDS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
 # The GPU idles this long before a call, so that the host's cost is not timed.

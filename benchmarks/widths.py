@@ -2,10 +2,12 @@
 
 import argparse
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from workbench import ops
 from workbench.backend.device import platform_of, resolve
@@ -16,6 +18,8 @@ from workbench.profiling.floor import Traffic
 WIDTHS = [64, 96, 256, 576, 896, 1152, 1536, 2048, 2304, 2560, 2880, 3072, 5376, 7168, 12288, 14336]
 WIDTHS += [18432, 20480, 24576, 32768]
 CLASSES = [256, 512, 2048, 4096, 8192, 21843, 30522, 32064, 49152, 50304, 100277, 200019, 256000]
+FEW_ROWS = [(1, 262144), (8, 262144), (64, 128256)]
+WITH_OPTIONS = [(4096, 50257), (2048, 128256)]
 # The GPU idles this long before a call, so that autograd's host cost is not timed.
 LEAD_US = 4000
 
@@ -31,6 +35,21 @@ def passes(
     batches = clock.event_times_us(([Step(run)] * 11 for run in (*ours, *floors)), LEAD_US)
     forward, step, *least = map(statistics.median, batches)
     return [forward / least[0], step / least[1]]
+
+
+def variants(device: torch.device) -> Iterator[tuple[str, Callable[..., Tensor], tuple[Tensor, Tensor]]]:
+    """Yield cross entropy with its options beside the plain call, and on few rows beside torch's."""
+    for count, classes in (*WITH_OPTIONS, *FEW_ROWS):
+        logits = torch.randn(count, classes, dtype=torch.bfloat16, device=device)
+        weight, functions = torch.rand_like(logits[0]), {"cross_entropy": ops.cross_entropy}
+        if (count, classes) in FEW_ROWS:
+            functions["torch's"] = functional.cross_entropy
+        else:
+            functions["with weights"] = partial(ops.cross_entropy, weight=weight)
+            functions["with smoothing"] = partial(ops.cross_entropy, label_smoothing=0.1)
+            functions["with both"] = partial(ops.cross_entropy, weight=weight, label_smoothing=0.1)
+        for name, function in functions.items():
+            yield name, function, (logits, torch.randint(classes, (count,), device=device))
 
 
 def main() -> None:
@@ -49,6 +68,9 @@ def main() -> None:
             target = torch.randint(classes, x.shape[:1], device=device)
             forward, step = passes(clock, ops.cross_entropy, (x, target), [(1, 0), (2, 1)])
             print(f"| cross_entropy | {len(x)}x{classes} | {forward:.3f} | {step:.3f} |")
+        for name, function, (x, target) in variants(device):
+            forward, step = passes(clock, function, (x, target), [(1, 0), (2, 1)])
+            print(f"| {name} | {len(x)}x{x.shape[1]} | {forward:.3f} | {step:.3f} |")
 
 
 if __name__ == "__main__":

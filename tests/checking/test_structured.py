@@ -14,6 +14,7 @@ from click.testing import CliRunner
 import workbench as wb
 from workbench.calls.inference import inferred, probing
 from workbench.calls.space import Invalid, Space
+from workbench.checking.reference.sensitivity import accumulator_step
 from workbench.checking.running import outcome
 from workbench.checking.variations import edits, fairness, released
 from workbench.checking.variations.edits import Edit
@@ -328,3 +329,35 @@ def test_nan_in_an_ignored_row_is_not_held_against_a_gradient():
 
     example = torch.randn(6, 10), torch.tensor([1, 2, -100, 4, 5, -100])
     wb.assert_correct(loss, loss, example=example, backward=True)
+
+
+PAGED = wb.Signature(
+    {
+        "cache": "pages page dim",
+        "table": wb.Ids("seqs width", into="pages"),
+        "lengths": wb.Lengths("seqs", upto="width*page"),
+    }
+)
+
+
+def paged_sums(cache, table, lengths):
+    return torch.stack(
+        [cache[ids].flatten(0, 1)[:n].sum(0) for ids, n in zip(table, lengths.tolist(), strict=True)]
+    )
+
+
+def test_stale_memory_is_tried_though_the_example_fills_every_page():
+    def multiplies_page_0_by_zero(cache, table, lengths):
+        return paged_sums(cache, table, lengths) + 0 * cache[0, 0]
+
+    example = torch.randn(4, 16, 8), torch.randperm(4).view(2, 2), torch.tensor([32, 32])
+    verdict = wb.check(multiplies_page_0_by_zero, paged_sums, example=example, signature=PAGED, budget=24)
+    assert verdict.status == "wrong" and "NaN in the memory that the reference does not use" in verdict.detail
+
+
+def test_a_sum_over_a_paged_sequence_may_err_as_one_of_its_length_does():
+    table, steps = torch.zeros(1, 1024, dtype=torch.int32), []
+    for length in (100, 65536):
+        call = wb.Call(torch.randn(4, 64, 512), table, torch.tensor([length]))
+        steps.append(accumulator_step(call, torch.float32) / 2**-23)
+    assert steps == [32, 256]

@@ -7,6 +7,7 @@ import workbench as wb
 from tests.checking import kernels
 from tests.profiling.scripted import BRIEF, ScriptedClock, timed_by
 from workbench.profiling import timing
+from workbench.records import journal
 from workbench.reporting.document import report
 
 
@@ -186,3 +187,11 @@ def test_a_study_plots_any_metric(clock, tmp_path):
     assert (axes.get_ylabel(), list(axes.lines[0].get_ydata())) == ("peak memory, MB", [0.01])
     with pytest.raises(ValueError, match="no metric 'memory'"):
         study.plot(metric="memory")
+
+
+@pytest.mark.parametrize(("factor", "fails"), [(2, False), (1, True)])
+def test_a_mistake_fails_a_run_only_if_it_is_not_found_wrong(factor, fails, tmp_path, monkeypatch):
+    notes = []
+    monkeypatch.setattr(journal, "note", lambda **event: notes.append(event))
+    study_of(tmp_path).iterate("x", lambda x, weight: factor * reference(x, weight), mistake=True)
+    assert [bool(each["problems"]) for each in notes if "problems" in each] == [fails]

@@ -23,7 +23,7 @@ def test_a_replay_launches_on_the_new_tensors(monkeypatch):
     x, weight, other = torch.randn(5, 40)[:, :32], torch.randn(32), torch.randn(5, 40)[:, :32]
     with interpreting(), observing(lambda launch, proceed: (launched.append(launch), proceed())[1]):
         _, replay = recorded(LAUNCHER, (x, weight, 0.5, torch.float16))
-    y, scales = replay((other, weight, 0.5, torch.float16))
+    y, scales = replay(other, weight, 0.5, torch.float16)
     assert (y.shape, y.dtype, scales.shape) == ((5, 32), torch.float16, (5,))
     pointers = (weight.data_ptr(), y.data_ptr(), scales.data_ptr())
     [launch] = launched

@@ -59,7 +59,14 @@ def gradients_as_on_a_gpu(expected: Expected) -> Named:
 
 def accumulator_step(call: Call, dtype: torch.dtype) -> float:
     """Return the relative error that a kernel may make in each value that it computes for this dtype."""
-    longest = max((n for x in call.tensors().values() for n in x.shape), default=1)
+    tensors = [x for x in call.tensors().values() if x.numel()]
+    # A sequence in a paged cache is longer than any axis, and only its length shows that.
+    integers = [
+        x for x in tensors if x.dtype in (torch.int32, torch.int64) and x.dim() == 1 and not x.is_sparse
+    ]
+    most = max((x.numel() for x in tensors), default=1)
+    lengths = [n for x in integers if (n := int(x.max())) <= most]
+    longest = max([1, *lengths, *(n for x in tensors for n in x.shape)])
     return (
         max(_LEAST_EPSILONS, math.sqrt(longest)) * torch.finfo(torch.promote_types(dtype, torch.float32)).eps
     )

@@ -139,6 +139,13 @@ def _at_both_ends(t: Target) -> Tensor:
     return torch.where(t.drawn(2) > 0, t.x, torch.where(t.drawn(2, seed=1) > 0, info.max, info.min))
 
 
+def _without_zero(t: Target) -> Tensor:
+    """Another id takes the place of 0: one that is free, or else the last, if ids may repeat."""
+    spare = set(range(1, min(t.bound, t.x.numel() + 2))) - set(t.x.flatten().tolist())
+    other = min(spare, default=0 if t.role.distinct else t.bound - 1)
+    return _as_padded(t, torch.where(t.x == 0, other, t.x))
+
+
 def _as_padded(t: Target, ids: Tensor) -> Tensor:
     return torch.where(t.role.live(t.x), ids.to(t.x), t.x)
 
@@ -240,6 +247,7 @@ RECIPES = {
     "repeats": Recipe(INTEGERS, "repeats in {targets}", _repeats),
     "shared": Recipe(INTEGERS, "the same ids throughout {targets}", _shared),
     "ends": Recipe(INTEGERS, "both ends of the range in {targets}", _at_both_ends),
+    "no zero": Recipe(INTEGERS, "no id 0 in {targets}", _without_zero),
     "id": Recipe(INTEGERS, "{parameter} in {targets}", _with_id),
     "only padding": Recipe(
         INTEGERS, "nothing but padding in {targets}", lambda t: torch.full_like(t.x, t.role.padding)

@@ -192,11 +192,19 @@ def may_have_layout(layout: str, name: str, space: Space, written: Collection[st
 def of_values(space: Space, written: Collection[str], elementwise: bool) -> Iterator[tuple[Edit, ...]]:
     tensors, free = space.call.tensors(), free_floats(space)
     zeros, names = [x for x in free if not tensors[x].any()], [x for x in free if tensors[x].any()]
-    found = [Edit("filled", (name,)) for name in zeros]
+    yield from ((Edit("filled", (name,)),) for name in zeros)
     if tables := tuple(space.having(Distribution)):
-        found.append(Edit("sharper", tables))
+        yield (Edit("sharper", tables),)
     if space.having(Offsets | Lengths | Ids) and (read := tuple(x for x in names if x not in written)):
-        found.append(Edit("unused nan", read))
+        yield (Edit("unused nan", read),)
+        # An example may use all its memory. So free the ends of pages, and the id that masked loads give.
+        freeing = [
+            Edit("lengths", tuple(space.having(Lengths)), [19, 5, 70]),
+            Edit("no zero", tuple(space.having(Ids))),
+        ]
+        if freeing := [each for each in freeing if each.targets]:
+            yield *freeing, Edit("unused nan", read)
+    found = []
     for name, role in space.having(Between).items():
         if role.shape is not None:
             found += [Edit("range", (name,), "ends"), Edit("range", (name,), "throughout")]
@@ -221,7 +229,7 @@ def of_values(space: Space, written: Collection[str], elementwise: bool) -> Iter
         if position == 0:
             apart += [Edit("-inf rows", tuple(each)) for each in by_shape.values() if len(each) > 1]
         found += in_turn(together, apart)
-    return ((each,) for each in found)
+    yield from ((each,) for each in found)
 
 
 def of_integers(space: Space) -> Iterator[tuple[Edit, ...]]:

@@ -176,36 +176,44 @@ def attend(
         tl.store(owners + 2 * share + 1, last)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["turns"])
 def merge(
     partials: tl.tensor,
     owners: tl.tensor,
     out: tl.tensor,
     heads: tl.tensor,
+    turns: tl.tensor,
     DIM: tl.constexpr,
     WIDE: tl.constexpr,
     SHARES: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    """A program finishes one head of the sequence that its share began, SHARES partial results at a time."""
+    """A program finishes one head of the sequence that its share began, SHARES partial results at a time.
+
+    Fetching its instructions takes about as long as its work. So a program that starts early first takes a
+    turn with every access masked, while the other kernel still runs.
+    """
     share, head = tl.program_id(0) // heads, tl.program_id(0) % heads
-    if EARLY:
-        tl.extra.cuda.gdc_wait()
-    seq, last = tl.load(owners + 2 * share), tl.load(owners + 2 * share + 1)
-    if seq >= 0:
-        dim = tl.arange(0, WIDE)
-        peak, whole, total = tl.full((), _LOWEST, tl.float32), 0.0, tl.zeros((WIDE,), tl.float32)
-        for first in range(share, last + 1, SHARES):
-            other = first + tl.arange(0, SHARES)
-            slot = partials + ((2 * other + (other == share).to(tl.int32)) * heads + head) * (
-                WIDE + STATISTICS
-            )
-            peaks = tl.load(slot + WIDE, other <= last, _LOWEST)
-            sums = tl.load(slot + WIDE + 1, other <= last, 0)
-            results = tl.load(slot[:, None] + dim[None, :], (other <= last)[:, None], 0)
-            grown = tl.maximum(peak, tl.max(peaks))
-            weights, shrink = tl.exp2(peaks - grown), tl.exp2(peak - grown)
-            total = total * shrink + tl.sum(results * weights[:, None], 0)
-            peak, whole = grown, whole * shrink + tl.sum(sums * weights)
-        to = out + (seq.to(tl.int64) * heads + head) * DIM
-        tl.store(to + dim, total / tl.where(whole == 0, 1, whole), dim < DIM)
+    for turn in range(turns):
+        is_real = turn == turns - 1
+        if EARLY and is_real:
+            tl.extra.cuda.gdc_wait()
+        seq, last = tl.load(owners + 2 * share, is_real, 0), tl.load(owners + 2 * share + 1, is_real, share)
+        if seq >= 0:
+            dim = tl.arange(0, WIDE)
+            peak, whole, total = tl.full((), _LOWEST, tl.float32), 0.0, tl.zeros((WIDE,), tl.float32)
+            for first in range(share, last + 1, SHARES):
+                other = first + tl.arange(0, SHARES)
+                row, live = (
+                    (2 * other + (other == share).to(tl.int32)) * heads + head,
+                    (other <= last) & is_real,
+                )
+                slot = partials + row * (WIDE + STATISTICS)
+                peaks, sums = tl.load(slot + WIDE, live, _LOWEST), tl.load(slot + WIDE + 1, live, 0)
+                results = tl.load(slot[:, None] + dim[None, :], live[:, None], 0)
+                grown = tl.maximum(peak, tl.max(peaks))
+                weights, shrink = tl.exp2(peaks - grown), tl.exp2(peak - grown)
+                total = total * shrink + tl.sum(results * weights[:, None], 0)
+                peak, whole = grown, whole * shrink + tl.sum(sums * weights)
+            to = out + (seq.to(tl.int64) * heads + head) * DIM
+            tl.store(to + dim, total / tl.where(whole == 0, 1, whole), (dim < DIM) & is_real)

@@ -19,7 +19,8 @@ _LARGEST_DIM = 256
 _VECTOR = 8
 # A token's position is an int32, and a tile or two is added to it.
 _LONGEST = 2**31 - 2**12
-_MERGED = 32
+# A warp merges this many shares in a step. Up to three steps are quicker than a meeting of two warps.
+_MERGED = 16
 _LEAST_HEADS, _MOST_TRANSPOSED, _MOST_HEADS = 8, 16, 32
 _WARPS = 4
 
@@ -95,7 +96,9 @@ def paged_attention(
     sizes = (seqs, capacity, window, block_table.stride(0), q_stride // vector, kv_heads, group)
     given = (*tensors, scale * math.log2(math.e), *sizes, constants)
     rows.launch(kernels.attend, shares * across, _WARPS, q.device, *given)
-    rows.follow(kernels.merge, shares * heads, 2, partials, owners, out, heads, dim, wide, _MERGED)
+    warps, turns = 1 if shares <= 3 * _MERGED else 2, 1 + overlaps_launches(q.device)
+    merging = (partials, owners, out, heads, turns, dim, wide, warps * _MERGED)
+    rows.follow(kernels.merge, shares * heads, warps, *merging)
     return out
 
 

@@ -8,14 +8,12 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
-from torch.nn import Parameter
 
 from workbench.backend.torch_compat import has_storage, is_watched, takes_functional_gradient
-from workbench.kernels.rows.replaying import replaying
+from workbench.kernels.rows.replaying import PLAIN, replaying
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _LIBRARY = torch.library.Library("workbench", "FRAGMENT")
-_PLAIN = (Tensor, Parameter)
 
 
 def require(name: str, x: Tensor, **others: Tensor) -> None:
@@ -65,11 +63,14 @@ def differentiable(
     """
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        output = _as_tuple(output)
-        every = (*inputs, *output[not saves_result :])
-        ctx.others = [None if isinstance(each, Tensor) else each for each in every]
-        ctx.save_for_backward(*[each if isinstance(each, Tensor) else None for each in every])
+        keep(ctx, inputs, output := _as_tuple(output))
         ctx.mark_non_differentiable(*output[1:])
+
+    def keep(ctx: Any, inputs: tuple[Any, ...], outputs: tuple[Tensor, ...]) -> None:
+        every = (*inputs, *outputs[not saves_result :])
+        tensors = [each if isinstance(each, Tensor) else None for each in every]
+        ctx.others = [each if x is None else None for x, each in zip(tensors, every, strict=True)]
+        ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
 
     def differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
@@ -84,10 +85,13 @@ def differentiable(
     class Eager(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Any, *arguments: Any) -> Any:
-            save(ctx, arguments, outputs := forward.eager(*arguments))
-            return outputs
+            keep(ctx, arguments, outputs := _as_tuple(forward.eager(*arguments)))
+            return outputs[0]
 
         backward = staticmethod(differentiate)
+
+    # `Function.apply` only adds work for torch.func, whose calls never come this way.
+    eager: Any = super(torch.autograd.Function, Eager)
 
     torch.library.register_autograd(
         f"workbench::{forward.__name__}", differentiate, setup_context=save, lib=_LIBRARY
@@ -96,7 +100,7 @@ def differentiable(
 
     def call(forward: Any, _gradients: Any, *arguments: Any) -> Tensor:
         if not _is_traced(arguments):
-            return _as_tuple((Eager.apply if _needs_gradient(arguments) else forward.eager)(*arguments))[0]
+            return _as_tuple((eager.apply if _needs_gradient(arguments) else forward.eager)(*arguments))[0]
         if not is_compiling() and any(map(_has_tangent, arguments)):
             raise NotImplementedError(f"{forward.__name__} does not support forward-mode differentiation")
         if not is_compiling() and takes_functional_gradient() and _needs_gradient(arguments):
@@ -127,11 +131,13 @@ def _as_tuple(output: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
 
 
 def _is_traced(arguments: tuple[Any, ...]) -> bool:
-    return (
-        is_compiling()
-        or is_watched()
-        or any(isinstance(x, Tensor) and (type(x) not in _PLAIN or not has_storage(x)) for x in arguments)
-    )
+    if is_compiling() or is_watched():
+        return True
+    for x in arguments:
+        kind = type(x)
+        if not has_storage(x) if kind in PLAIN else issubclass(kind, Tensor):
+            return True
+    return False
 
 
 def _has_tangent(x: Any) -> bool:
@@ -139,4 +145,4 @@ def _has_tangent(x: Any) -> bool:
 
 
 def _needs_gradient(arguments: tuple[Any, ...]) -> bool:
-    return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in arguments)
+    return torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in arguments)

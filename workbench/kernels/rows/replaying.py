@@ -6,25 +6,22 @@ did nothing but allocate tensors and launch kernels, later calls do just that, t
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from workbench.backend import gpu, launches, torch_compat
 from workbench.backend.operators import Intercepting, name_of
 
-Replay = Callable[[Sequence[Any]], Any]
+Replay = Callable[..., Any]
+
+# The dispatcher handles every subclass but this one.
+PLAIN = (Tensor, nn.Parameter)
 
 _MOST_FORMS = 1024
 # Triton compiles another kernel for a pointer that this does not divide.
 _ALIGNMENT = 16
 _ALLOCATORS = ("empty", "new_empty", "empty_like", "empty_strided")
-
-
-class _Place(NamedTuple):
-    """It stands for a tensor, by its position among the call's arguments and then the new tensors."""
-
-    position: int
 
 
 class _Unrepeatable(Exception):
@@ -40,9 +37,9 @@ def replaying(launcher: Callable[..., Any]) -> Callable[..., Any]:
         # A check must see every launch, and the tensors that it fences.
         if not arguments[0].is_cuda or launches.is_observed():
             return launcher(*arguments)
-        form = tuple([_form(x) if isinstance(x, Tensor) else x for x in arguments])
+        form = tuple([_form(x) if type(x) in PLAIN else x for x in arguments])
         if replay := replays.get(form):
-            return replay(arguments)
+            return replay(*arguments)
         if form in seen and form not in replays:
             result, replays[form] = recorded(launcher, arguments)
             return result
@@ -84,42 +81,49 @@ def recorded(launcher: Callable[..., Any], arguments: Sequence[Any]) -> tuple[An
         result = launcher(*arguments)
     if computes:
         return result, None
-    known = [*arguments, *made]
     try:
-        steps = [
-            (
-                gpu.direct(compiled, arguments[0].get_device()),
-                x.programs,
-                _placed((*x.arguments.values(),), known),
-            )
-            for x, compiled in launched
-        ]
-        returned = _placed(result, known)
+        return result, _written_out(arguments, made, launched, result)
     except _Unrepeatable:
         return result, None
-    allocators = [torch_compat.allocator(x.shape, x.stride(), x.dtype, x.device) for x in made]
-
-    def replay(arguments: Sequence[Any]) -> Any:
-        values = [*arguments, *[allocate() for allocate in allocators]]
-        addresses = [x.data_ptr() if isinstance(x, Tensor) else x for x in values]
-        for launch, programs, given in steps:
-            filled = _filled(given, addresses)
-            launch(programs, filled[0], filled[1:])
-        return _filled((returned,), values)[0]
-
-    return result, replay
 
 
-def _placed(value: Any, known: Sequence[Any]) -> Any:
-    """Put a place for each tensor. One that was given twice, or is part of another, has none."""
-    if isinstance(value, tuple):
-        return tuple(_placed(each, known) for each in value)
-    if not isinstance(value, Tensor):
-        return value
-    positions = [position for position, each in enumerate(known) if _is_same(each, value)]
-    if len(positions) != 1:
-        raise _Unrepeatable
-    return _Place(positions[0])
+def _written_out(
+    arguments: Sequence[Any],
+    made: Sequence[Tensor],
+    launched: Sequence[tuple[launches.Launch, Any]],
+    result: Any,
+) -> Replay:
+    """Write the replay as straight code, since loops over the arguments would double its cost. For example:
+
+    def replay(x0, x1):
+        x2 = c0()
+        c1(c2, x0.data_ptr(), (x2.data_ptr(), c3))
+        return x2
+    """
+    known, scope = [*arguments, *made], dict[str, Any]()
+
+    def spelt(value: Any, suffix: str = "") -> str:
+        if isinstance(value, tuple):
+            return "(" + "".join(f"{spelt(each, suffix)}, " for each in value) + ")"
+        if not isinstance(value, Tensor):
+            scope[name := f"c{len(scope)}"] = value
+            return name
+        # A tensor that was given twice, or is part of another, cannot be found again in a later call.
+        if len(positions := [i for i, each in enumerate(known) if _is_same(each, value)]) != 1:
+            raise _Unrepeatable
+        return f"x{positions[0]}{suffix}"
+
+    lines = [f"def replay({', '.join(f'x{i}' for i in range(len(arguments)))}):"]
+    for x in made:
+        lines.append(
+            f"{spelt(x)} = {spelt(torch_compat.allocator(x.shape, x.stride(), x.dtype, x.device))}()"
+        )
+    for launch, compiled in launched:
+        first, *rest = launch.arguments.values()
+        given = spelt((launch.programs, first, tuple(rest)), ".data_ptr()")
+        lines.append(f"{spelt(gpu.direct(compiled, arguments[0].get_device()))}{given}")
+    exec("\n    ".join([*lines, f"return {spelt(result)}"]), scope)
+    return scope["replay"]
 
 
 def _is_same(known: Any, x: Tensor) -> bool:
@@ -133,12 +137,3 @@ def _is_same(known: Any, x: Tensor) -> bool:
 
 def _view(x: Tensor) -> tuple[Any, ...]:
     return x.storage_offset(), x.shape, x.stride(), x.dtype
-
-
-def _filled(template: tuple[Any, ...], values: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(
-        [
-            values[x.position] if type(x) is _Place else _filled(x, values) if type(x) is tuple else x
-            for x in template
-        ]
-    )
