@@ -142,3 +142,12 @@ def test_a_script_is_timed_on_the_gpu_and_held_to_its_gate(tmp_path):
     outcome = CliRunner().invoke(main, ["run", "study.py", "--device", "all"])
     assert outcome.exit_code == 1 and "is below the gate of 100x" in outcome.output
     assert wb.read_logs("logs", "mine").ratio.max() > 0
+
+
+@pytest.mark.slow
+def test_a_mistake_may_not_be_the_last_iteration():
+    study = "wb.Study('s', lambda x: x.sum(-1), [wb.Case('float32', (2, 4))], budget=0)"
+    lines = [f"study.iterate('{name}', lambda x: x.mean(-1), mistake=True)" for name in ("first", "last")]
+    outcome = run("\n".join(["import workbench as wb", f"study = {study}", *lines]))
+    assert outcome.exit_code == 1 and "last: a study's last iteration" in outcome.output
+    assert "  first:" not in outcome.output

@@ -138,3 +138,28 @@ def test_a_step_replays_as_a_cuda_graph():
     given[0].normal_()
     graph.replay()
     assert all(map(torch.equal, got, step(ops.linear_cross_entropy, *given)))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_a_second_derivative_is_refused(reduction, device):
+    x, weight, target = batch(device, torch.float32)
+    loss = ops.linear_cross_entropy(x.requires_grad_(), weight, target, reduction=reduction).sum()
+    [gradient] = torch.autograd.grad(loss, x, create_graph=True)
+    torch.testing.assert_close(gradient, torch.autograd.grad(loss, x)[0])
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        gradient.square().sum().backward()
+    with pytest.raises(NotImplementedError, match=r"torch\.func\.grad"):
+        torch.func.grad(ops.linear_cross_entropy)(x, weight, target)
+
+
+def test_an_exported_program_trains(device):
+    class Head(torch.nn.Module):
+        def forward(self, x, weight, target):
+            return ops.linear_cross_entropy(x, weight, target)
+
+    given = batch(device, torch.float32)
+    got, wanted = (
+        step(each, *given, torch.tensor(0.5))
+        for each in (torch.export.export(Head(), given).module(), reference)
+    )
+    torch.testing.assert_close(got, wanted)

@@ -157,7 +157,7 @@ def test_each_pass_has_its_own_profile(tmp_path):
 def test_a_rival_may_be_timed_in_place_of_a_slow_reference(clock, tmp_path):
     def prepare(x, weight):
         clock.spend(500)
-        return x, 2 * weight
+        return wb.Call(x, doubled=2 * weight)
 
     def halving(x, doubled):
         return costing(clock, 30, 20)(x, doubled / 2)
@@ -176,13 +176,15 @@ def test_the_reference_is_timed_where_the_baseline_has_not_passed(clock, tmp_pat
     study = timed_by(clock, study_of(tmp_path, reference=costing(clock, 40, 0), **options))
     assert study.iterate("x", costing(clock, 10, 0)).ratio.tolist() == [4]
     assert study.results().against.tolist() == ["torch"]
-    with pytest.raises(ValueError, match="baseline is the name of a rival, and this study has cheat"):
+    with pytest.raises(ValueError, match="'flash' is not among the rivals, which are: cheat"):
         study_of(tmp_path, **options | {"baseline": "flash"})
 
 
 def test_a_study_plots_any_metric(clock, tmp_path):
-    study = timed_by(clock, study_of(tmp_path))
-    study.iterate("x", costing(clock, 10, 0))
+    study = study_of(tmp_path)
+    study.iterate("x", lambda x, weight: x)
+    assert not study.plot(metric="peak_mb").axes
+    timed_by(clock, study).iterate("x", costing(clock, 10, 0))
     axes = study.plot(metric="peak_mb").axes[0]
     assert (axes.get_ylabel(), list(axes.lines[0].get_ydata())) == ("peak memory, MB", [0.01])
     with pytest.raises(ValueError, match="no metric 'memory'"):

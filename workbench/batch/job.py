@@ -133,6 +133,12 @@ def conclude(job: Job, device: str, run: Run, folders: list[Path], logs: Path) -
     problems = [
         f"{each['iteration']}: {problem}" for each in run.events for problem in each.get("problems", ())
     ]
+    mistakes = {each["iteration"]: each["mistake"] for each in run.events if "mistake" in each}
+    problems += [
+        f"{name}: a study's last iteration stands for its kernel, so it cannot be kept as a mistake"
+        for name in _last_iterations(run).values()
+        if mistakes.get(name)
+    ]
     problems = [stopped] * bool(stopped) + problems
     return Outcome(job.title(device), executed if run.executed else None, folders, problems, bad_input)
 

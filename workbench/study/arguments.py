@@ -54,13 +54,18 @@ def rivals(
     if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
         raise TypeError(f"rivals must be a dict from names to callables, not {given!r}")
     if baseline is not None and baseline not in list(given):
-        raise BadInput(f"baseline is the name of a rival, and this study has {', '.join(given) or 'none'}")
+        raise BadInput(
+            f"the baseline {baseline!r} is not among the rivals, which are: {', '.join(given) or 'none'}"
+        )
     return {name: functions(known, _joined(each)) for name, each in given.items()}
 
 
 def _joined(rival: Any) -> Any:
-    is_pair = isinstance(rival, tuple) and len(rival) == 2 and all(map(callable, rival))
-    return Prepared(*rival) if is_pair else rival
+    if callable(rival) or isinstance(rival, Mapping):
+        return rival
+    if not (isinstance(rival, tuple) and len(rival) == 2 and all(map(callable, rival))):
+        raise TypeError(f"a rival must be callable, or a pair of callables (prepare, kernel), not {rival!r}")
+    return Prepared(*rival)
 
 
 def cases(known: Mapping[str, Operator], given: Iterable[Case]) -> dict[str, list[Case]]:

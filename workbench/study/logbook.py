@@ -102,7 +102,7 @@ class Logbook:
         self, name: str, note: str, candidates: Sequence[Candidate], again: bool, mistake: bool = False
     ) -> Iterator[Entry]:
         """Declare the iteration, and log what the block adds to its entry, also after an interruption."""
-        self._declare(name, note, candidates)
+        self._declare(name, f"Kept as a mistake. {note}".strip() if mistake else note, candidates)
         entry = Entry({} if again or os.environ.get(journal.AGAIN) else self.logged(name))
         self.failures[name] = entry.failures
         entry.write = partial(self.write, name)
@@ -127,7 +127,7 @@ class Logbook:
             self.write(name, entry.finished())
             problems = self._problems(entry.finished())
             failing = _of_a_mistake(entry.finished()) if mistake else problems
-            journal.note(entered=None, iteration=name, problems=failing)
+            journal.note(entered=None, iteration=name, problems=failing, mistake=mistake)
         if entry.reused:
             print(
                 f"{name}: {entry.reused} unchanged results come from the logs; again=True measures them anew."

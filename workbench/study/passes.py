@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from workbench.calls.call import Call, Function
+from workbench.calls.call import Call, Function, as_call
 from workbench.checking.reference.expected import Expected
 from workbench.checking.reference.touched import touched
 from workbench.checking.running.outcome import Outcome, backward, variables
@@ -23,11 +23,10 @@ class Prepared:
     kernel: Function
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.kernel(*self.arguments(*args, **kwargs))
+        return self.bound(*args, **kwargs)()
 
-    def arguments(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        made = self.prepare(*args, **kwargs)
-        return made if isinstance(made, tuple) else (made,)
+    def bound(self, *args: Any, **kwargs: Any) -> Callable[[], Any]:
+        return as_call(self.prepare(*args, **kwargs)).bind(self.kernel)
 
 
 def step_of(function: Function, which: str, watch: Callable[[Outcome], None] | None, call: Call) -> Step:
@@ -37,11 +36,11 @@ def step_of(function: Function, which: str, watch: Callable[[Outcome], None] | N
     results: list[Any] = []
     forward = call.bind(function)
     if isinstance(function, Prepared):
-        forward = call.bind(lambda *_, **__: function.kernel(*prepared))
+        forward = call.bind(lambda *_, **__: prepared[0]())
 
     def before() -> None:
         if isinstance(function, Prepared):
-            prepared[:] = call.bind(function.arguments)()
+            prepared[:] = [call.bind(function.bound)()]
         if which == BACKWARD:
             results.append(forward())
 

@@ -10,7 +10,7 @@ from workbench.errors import BadInput
 from workbench.records.frame import read_logs
 from workbench.records.store import Store
 from workbench.reporting import plots, tables
-from workbench.reporting.plots import heat_maps, metric_plot, overview, roofline, sizes
+from workbench.reporting.plots import heat_maps, metric_plot, overview, roofline, sizes, style
 from workbench.reporting.tables import profiles, rivals, tuning
 
 
@@ -58,6 +58,8 @@ class Views:
             frame = frame[frame.order <= self._order(upto)]
         if metric == "ratio":
             return overview.ratios(frame)
+        if metric_plot.METRICS[metric].of(frame).isna().all():
+            return style.notice(f"The logs have no {metric}: run this study on a GPU.")
         return metric_plot.plot(frame, metric, rivals.as_results(frame))
 
     def _names(self) -> list[str]:

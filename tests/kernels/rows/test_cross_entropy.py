@@ -91,6 +91,11 @@ def test_class_weights_may_stand_in_third_place_as_in_torch(device):
         torch.testing.assert_close(got, wanted)
 
 
+def test_a_mean_over_targets_of_no_weight_is_nan(device):
+    logits, weight = torch.randn(1, 3, device=device), torch.tensor([0, 1, 1.0], device=device)
+    assert ops.cross_entropy(logits, weight[:1].long(), weight=weight, label_smoothing=0.1).isnan()
+
+
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_a_few_long_rows_are_split_among_many_programs(reduction, device):
     logits, target = batch(3, 50257, torch.bfloat16, device)

@@ -91,7 +91,7 @@ def of_fault(fault: Fault, trials: Trials, configurations: int = 1, mends: bool 
     # Where an edit mends the kernel, or a size alone makes it stray, a way around would only hide the fault.
     strays = verdict.status == WRONG and verdict.failure and not variation.edits
     if not (lengths or strays or any(each.mends for each in verdict.suspects)):
-        sentences += filter(None, [_way_out(variation, origin)])
+        sentences += filter(None, [_way_out(variation, smallest.variation, origin)])
     return replace(
         verdict,
         detail=". ".join(sentences) + ".",
@@ -168,7 +168,7 @@ def _other_lengths(trial: Trial, origin: Origin) -> str:
     return ""
 
 
-def _way_out(needed: Variation, origin: Origin) -> str:
+def _way_out(needed: Variation, smallest: Variation, origin: Origin) -> str:
     """Say how to declare that the kernel does not accept such a call. That is no way to mend it."""
     if not needed.edits:
         if needed.sizes:
@@ -182,7 +182,8 @@ def _way_out(needed: Variation, origin: Origin) -> str:
             else ""
         )
     edit = needed.edits[-1]
-    if edit.kind == LENGTHS and 0 in edit.parameter and origin.space.having(Offsets | Lengths):
+    needs_an_empty_one = any(each.kind == LENGTHS and 0 in each.parameter for each in smallest.edits)
+    if edit.kind == LENGTHS and needs_an_empty_one and origin.space.having(Offsets | Lengths):
         return "If no sequence is ever empty, least=1 in the signature says so"
     if edit.kind == LAYOUTS:
         return (

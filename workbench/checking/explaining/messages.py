@@ -68,7 +68,10 @@ def _kind(got: Any, wanted: Any) -> str:
         return "a NaN on one side only"
     if math.copysign(1, got) != math.copysign(1, wanted):
         return "the wrong sign of zero" if got == wanted else "the wrong sign"
-    return "flushed to zero" if got == 0 and math.isfinite(wanted) else "an infinity on one side only"
+    if got == 0 and math.isfinite(wanted):
+        # float16 has the largest subnormals.
+        return "flushed to zero" if abs(wanted) < torch.finfo(torch.float16).tiny else "zero on one side only"
+    return "an infinity on one side only"
 
 
 def _shown(element: Any) -> str:

@@ -219,5 +219,5 @@ def reduce(
         totals += tl.load(partials + 2 * row + pair, row < count, 0)
     total, counted = tl.split(tl.sum(tiles.precise(totals, loss.dtype.element_ty), 0))
     counted = counted if MEAN else tl.full((), 1, counted.dtype)
-    tl.store(loss, total / counted)
+    tl.store(loss, tl.where(counted == 0, math.nan, total / counted))
     tl.store(divisor, counted)

@@ -140,11 +140,15 @@ def checked_options(
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
     if not isinstance(ignore_index, (int, torch.SymInt)):
         if not isinstance(ignore_index, Integral):
-            raise TypeError(f"{name} takes as ignore_index an integer, not {ignore_index!r}")
+            raise TypeError(f"{name} takes as ignore_index an integer, not {_shown(ignore_index)}")
         ignore_index = int(ignore_index)
     if not isinstance(smoothing, (float, Real, torch.SymFloat)) or not 0 <= float(smoothing) <= 1:
-        raise ValueError(f"label_smoothing is a number from 0 to 1, not {smoothing!r}")
+        raise ValueError(f"label_smoothing is a number from 0 to 1, not {_shown(smoothing)}")
     return ignore_index, reduction, float(smoothing)
+
+
+def _shown(value: Any) -> str:
+    return "a tensor" if isinstance(value, Tensor) else repr(value)
 
 
 def _require_weight(logits: Tensor, weight: Tensor) -> None:

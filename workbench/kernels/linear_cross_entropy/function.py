@@ -4,8 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
-from torch.compiler import is_compiling
 
 from workbench.backend.device import processors
 from workbench.kernels import rows
@@ -16,46 +14,48 @@ from workbench.kernels.linear_cross_entropy.chunks import linear_cross_entropy
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
-class _Loss(torch.autograd.Function):
-    """The gradients are made in the forward pass if the incoming one can be applied afterwards.
+def _is_early(x: Tensor, reduction: str) -> bool:
+    """Say whether the forward pass can make the gradients, and the incoming one be applied afterwards.
 
     It cannot be when each token has its own, or in float16, whose small gradients only survive if a loss
     scale has been applied first. The backward pass then makes the logits again.
     """
+    return reduction != "none" and x.dtype != torch.float16
 
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, target: Tensor, options: Any, wanted: Any) -> Tensor:
-        ctx.options, ctx.wanted = options, wanted
-        is_early = options[1] != "none" and x.dtype != torch.float16
-        asked = wanted if is_early else (False, False)
-        loss, *gradients = linear_cross_entropy(x, weight, target, None, *options, *asked)
-        ctx.save_for_backward(x, weight, target)
-        ctx.gradients = gradients if is_early else None
-        return loss
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, target = ctx.saved_tensors
-        gradients = ctx.gradients
-        if gradients is None:
-            _, *gradients = linear_cross_entropy(x, weight, target, incoming, *ctx.options, *ctx.wanted)
-        elif is_compiling():
-            gradients = [each * incoming for each in gradients]
-        else:
-            # They are handed over without a copy, so a second backward pass makes them again.
-            ctx.gradients = None
-            for each in filter(rows.has_work, gradients):
-                programs = 8 * processors(each.device)
-                rows.launch(kernels.rescale, programs, 8, each.device, each, incoming, each.numel(), 4096)
-        x_gradient, weight_gradient = gradients
-        return (
-            x_gradient if ctx.wanted[0] else None,
-            weight_gradient if ctx.wanted[1] else None,
-            None,
-            None,
-            None,
-        )
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
+    x, weight, target, incoming, *ctx.options, wants_x, wants_weight = inputs
+    ctx.is_backward, ctx.made, ctx.gradients = incoming is not None, (wants_x, wants_weight), output[1:]
+    if ctx.is_backward:
+        ctx.gradients = None
+    else:
+        ctx.mark_non_differentiable(*output[1:])
+    ctx.save_for_backward(x, weight, target)
+    ctx.set_materialize_grads(False)
+
+
+def _backward(ctx: Any, incoming: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    if ctx.is_backward:
+        raise NotImplementedError("linear_cross_entropy has no second derivative")
+    wanted, gradients, given = ctx.needs_input_grad[:2], ctx.gradients, ctx.saved_tensors
+    if incoming is None:
+        gradients = None, None
+    # With create_graph the gradients must come from the operator, so that a second derivative is refused.
+    elif gradients is None or ctx.made != wanted or torch.is_grad_enabled():
+        _, *gradients = linear_cross_entropy(*given, incoming, *ctx.options, *wanted)
+    elif rows.is_traced((*given, incoming)):
+        gradients = [each * incoming for each in gradients]
+    else:
+        # They are handed over without a copy, so a second backward pass makes them again.
+        ctx.gradients = None
+        for each in filter(rows.has_work, gradients):
+            programs = 8 * processors(each.device)
+            rows.launch(kernels.rescale, programs, 8, each.device, each, incoming, each.numel(), 4096)
+    found = [each if is_wanted else None for each, is_wanted in zip(gradients, wanted, strict=True)]
+    return (*found, *[None] * (len(ctx.needs_input_grad) - 2))
+
+
+torch.library.register_autograd("workbench::linear_cross_entropy", _backward, setup_context=_save)
 
 
 def loss(
@@ -67,8 +67,11 @@ def loss(
         x, weight = (each.to(dtype) if each.dtype in _DTYPES else each for each in (x, weight))
     _require(x, weight, target)
     options = checked_options("linear_cross_entropy", target, ignore_index, reduction, smoothing)
-    wanted = (x.requires_grad and torch.is_grad_enabled(), weight.requires_grad and torch.is_grad_enabled())
-    result = _Loss.apply(x.reshape(target.numel(), x.shape[-1]), weight, target.reshape(-1), options, wanted)
+    rows.refuse_transforms("linear_cross_entropy", (x, weight))
+    is_early = torch.is_grad_enabled() and _is_early(x, reduction)
+    flat = x.reshape(target.numel(), x.shape[-1]), weight, target.reshape(-1)
+    wanted = is_early and x.requires_grad, is_early and weight.requires_grad
+    result, _, _ = linear_cross_entropy(*flat, None, *options, *wanted)
     return result.view(target.shape) if reduction == "none" else result
 
 

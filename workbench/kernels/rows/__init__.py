@@ -15,7 +15,14 @@ with `tl.sum`. A kernel that reads a long row only once sets `walks`, and loops 
 
 from workbench.kernels.rows.columns import column_sums
 from workbench.kernels.rows.launching import Grid, dense, follow, has_work, kernel, launch, real
-from workbench.kernels.rows.registration import FLOATS, differentiable, operator, require
+from workbench.kernels.rows.registration import (
+    FLOATS,
+    differentiable,
+    is_traced,
+    operator,
+    refuse_transforms,
+    require,
+)
 from workbench.kernels.rows.tilings import Tiling, fitted, persistent, walked, whole
 
 __all__ = [
@@ -28,11 +35,13 @@ __all__ = [
     "fitted",
     "follow",
     "has_work",
+    "is_traced",
     "kernel",
     "launch",
     "operator",
     "persistent",
     "real",
+    "refuse_transforms",
     "require",
     "walked",
     "whole",

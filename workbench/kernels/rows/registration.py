@@ -46,7 +46,7 @@ def operator(launcher: Callable[..., Any]) -> Any:
 
     @wraps(launcher)
     def call(*arguments: Any) -> Any:
-        return (op if _is_traced(arguments) or _needs_gradient(arguments) else eager)(*arguments)
+        return (op if is_traced(arguments) or _needs_gradient(arguments) else eager)(*arguments)
 
     call.eager = eager  # type: ignore[attr-defined]
     return call
@@ -99,18 +99,21 @@ def differentiable(
     torch.library.register_autograd(f"workbench::{backward.__name__}", refuse, lib=_LIBRARY)
 
     def call(forward: Any, _gradients: Any, *arguments: Any) -> Tensor:
-        if not _is_traced(arguments):
+        if not is_traced(arguments):
             return _as_tuple((eager.apply if _needs_gradient(arguments) else forward.eager)(*arguments))[0]
-        if not is_compiling() and any(map(_has_tangent, arguments)):
-            raise NotImplementedError(f"{forward.__name__} does not support forward-mode differentiation")
-        if not is_compiling() and takes_functional_gradient() and _needs_gradient(arguments):
-            raise NotImplementedError(
-                f"{forward.__name__} does not support torch.func.grad; use torch.autograd"
-            )
+        refuse_transforms(forward.__name__, arguments)
         return _as_tuple(forward(*arguments))[0]
 
     # A source hash leaves this file out, and finds both passes among the bound arguments.
     return partial(call, forward, gradients)
+
+
+def refuse_transforms(name: str, arguments: tuple[Any, ...]) -> None:
+    """An operator's registered gradient serves neither forward mode nor torch.func."""
+    if not is_compiling() and any(map(_has_tangent, arguments)):
+        raise NotImplementedError(f"{name} does not support forward-mode differentiation")
+    if not is_compiling() and takes_functional_gradient() and _needs_gradient(arguments):
+        raise NotImplementedError(f"{name} does not support torch.func.grad; use torch.autograd")
 
 
 def _saved_tensors(ctx: Any, name: str) -> tuple[Tensor | None, ...]:
@@ -130,7 +133,8 @@ def _as_tuple(output: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return (output,) if isinstance(output, Tensor) else output
 
 
-def _is_traced(arguments: tuple[Any, ...]) -> bool:
+def is_traced(arguments: tuple[Any, ...]) -> bool:
+    """Say whether a call must go through the dispatcher, for a compiler, a transform or a subclass."""
     if is_compiling() or is_watched():
         return True
     for x in arguments:
