@@ -358,6 +358,6 @@ def test_stale_memory_is_tried_though_the_example_fills_every_page():
 def test_a_sum_over_a_paged_sequence_may_err_as_one_of_its_length_does():
     table, steps = torch.zeros(1, 1024, dtype=torch.int32), []
     for length in (100, 65536):
-        call = wb.Call(torch.randn(4, 64, 512), table, torch.tensor([length]))
+        call = wb.Call(torch.randn(4, 64, 8), table, torch.tensor([length]))
         steps.append(accumulator_step(call, torch.float32) / 2**-23)
     assert steps == [32, 256]

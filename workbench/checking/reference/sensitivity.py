@@ -60,13 +60,12 @@ def gradients_as_on_a_gpu(expected: Expected) -> Named:
 def accumulator_step(call: Call, dtype: torch.dtype) -> float:
     """Return the relative error that a kernel may make in each value that it computes for this dtype."""
     tensors = [x for x in call.tensors().values() if x.numel()]
-    # A sequence in a paged cache is longer than any axis, and only its length shows that.
-    integers = [
-        x for x in tensors if x.dtype in (torch.int32, torch.int64) and x.dim() == 1 and not x.is_sparse
-    ]
-    most = max((x.numel() for x in tensors), default=1)
-    lengths = [n for x in integers if (n := int(x.max())) <= most]
-    longest = max([1, *lengths, *(n for x in tensors for n in x.shape)])
+    axis = max((n for x in tensors for n in x.shape), default=1)
+    # A sequence in a paged cache is longer than any axis. Its length is a number that a block table can span.
+    integers = [x for x in tensors if x.dtype in (torch.int32, torch.int64) and not x.is_sparse]
+    spanned = axis * max((x.shape[1] for x in integers if x.dim() == 2), default=0)
+    lengths = [n for x in integers if spanned and x.dim() == 1 and (n := int(x.max())) <= spanned]
+    longest = max([axis, *lengths])
     return (
         max(_LEAST_EPSILONS, math.sqrt(longest)) * torch.finfo(torch.promote_types(dtype, torch.float32)).eps
     )
