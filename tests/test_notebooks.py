@@ -28,6 +28,8 @@ PARAMETERS = {
     "softmax": "-p dtypes float16 -p widths 1500",
     "rms_norm": "-p shapes 8x96 -p more_shapes 4x768 -p variations 0",
     "cross_entropy": "-p shapes 4x4099 -p more_shapes 8x1000 -p variations 0",
+    "paged_attention": "-p shapes 2x4x2x64:20-70 -p more_shapes 1x2x2x64:9-9 -p variations 0",
+    "linear_cross_entropy": "-p shapes 8x16x101 -p variations 0",
     "matmul": "-p sides 144 -p variations 0",
     "capture": "-p prompts 2x5,1x9 -p new_tokens 3 -p variations 0",
     "ninetoothed": "-p dtypes float16",
@@ -44,9 +46,12 @@ LONG = {
     "rms_norm",
     "cross_entropy",
     "digamma",
+    "paged_attention",
+    "linear_cross_entropy",
 }
 # Drawing takes most of an export's time, and these have every kind of plot between them.
 DRAWN = {"lcm", "matmul", "rms_norm", "ninetoothed_operators"}
+MISTAKES = {"paged_attention": {"unmasked-values"}}
 # The report and the gate show these results as stale, until that card runs their edited kernel.
 AWAITING_A_GPU = {"ninetoothed_operators": {("ninetoothed", "NVIDIA H100 80GB HBM3", "lgamma", "float16")}}
 LOGGED = sorted(path.parent.name for path in ROOT.glob("logs/*/README.md"))
@@ -85,7 +90,7 @@ def test_the_study_passes_and_the_committed_logs_describe_its_code(name, tmp_pat
     finished = CliRunner().invoke(main, arguments, env={"IPYTHONDIR": text_only}, catch_exceptions=False)
     assert finished.exit_code == 0, finished.output
     rows = wb.read_logs(tmp_path, name)
-    assert set(rows.status) == {"passed"}
+    assert set(rows[rows.status != "passed"].iteration) == MISTAKES.get(name, set())
     stale = rows[rows.stale][["iteration", "platform", "operator", "dtype"]]
     assert set(stale.itertuples(index=False)) == AWAITING_A_GPU.get(name, set()), "rerun on the GPUs"
     assert set(rows[rows.platform == "CPU (interpreter)"].iteration) == set(last or rows.iteration)

@@ -5,7 +5,7 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-# Imported on first use, so that commands which only read logs never load torch.
+# The public names are imported on first use, so that commands which only read logs never load torch.
 _HOMES = {
     "elementwise": "workbench.kernels.elementwise",
     "Launch": "workbench.kernels.elementwise",
@@ -41,7 +41,8 @@ _HOMES = {
 }
 __all__ = list(_HOMES)
 
-import_module("workbench.interop.ntops")  # It is light, and makes `workbench.interop.ntops` an attribute.
+# This import is cheap, and makes `workbench.interop.ntops` reachable as an attribute.
+import_module("workbench.interop.ntops")
 
 
 def __getattr__(name: str) -> Any:

@@ -114,7 +114,7 @@ def warp_size(device: torch.device) -> int:
 
 
 def processors(device: torch.device) -> int:
-    """The interpreter has few, so that its programs loop as a GPU's do."""
+    """Return the number of multiprocessors. The interpreter is told of 4, so that persistent kernels loop."""
     return getattr(_properties(device), "multi_processor_count", 4)
 
 

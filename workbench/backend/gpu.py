@@ -23,7 +23,8 @@ _PER_LAUNCH = ("global_scratch_size", "profile_scratch_size", "gsan_enabled")
 def _loaded(program: Program, _constants: str, device: int) -> Any:
     with torch.cuda.device(device):
         compiled = program.compile()
-        compiled[1, 1, 1]  # loads the binary, which belongs to the device that is current now
+        # Indexing loads the binary, onto the device that is current now.
+        compiled[1, 1, 1]
     return compiled
 
 
@@ -50,7 +51,8 @@ def direct(compiled: Any, device: int) -> Launcher:
     several_devices = torch_compat.gpu_count() > 1
 
     def launch(grid: int, first: Any, fixed: tuple[Any, ...]) -> None:
-        if hooks or (several_devices and current_device() != device):  # A profiler's hook must see it.
+        # A profiler's hook only sees a launch that takes Triton's public path.
+        if hooks or (several_devices and current_device() != device):
             launch_publicly(grid, first, fixed)
         elif packs:
             run(grid, 1, 1, current_stream(device), *settings, (first, *fixed))

@@ -59,8 +59,10 @@ class Program:
             "num_warps": self.warps,
             "num_stages": self.stages,
             "maxnreg": self.registers,
-            "enable_fp_fusion": False,  # only tl.fma fuses, so every backend rounds alike
-            "enable_reflect_ftz": False,  # libdevice keeps subnormals
+            # With fusion off, only `tl.fma` fuses, so every backend rounds alike.
+            "enable_fp_fusion": False,
+            # This makes libdevice keep subnormals.
+            "enable_reflect_ftz": False,
         }
         with LANGUAGE_LOCK:
             return triton.compile(source, target=target, options=options)

@@ -124,14 +124,20 @@ def compile_options(function: Any) -> dict[str, Any]:
 
 
 def compiling_every_shape() -> AbstractContextManager[Any]:
-    """Left alone, torch.compile turns to slower kernels for any size, and after eight shapes to eager."""
+    """Inside this block, torch.compile specialises on every shape.
+
+    Left alone, it turns to slower kernels that take any size, and after eight shapes to eager mode.
+    """
     if "torch._dynamo" not in sys.modules:
         return nullcontext()
     return torch._dynamo.config.patch(recompile_limit=256, automatic_dynamic_shapes=False)
 
 
 def compiled_afresh(function: Callable[..., Any]) -> Callable[..., Any]:
-    """torch.compile keeps its results, and its count of them, on a code object, so each gets its own."""
+    """Compile a function with a cache of its own.
+
+    torch.compile keeps its results, and its count of them, on a code object, so the function gets a new one.
+    """
 
     def call(*inputs: Any, **keywords: Any) -> Any:
         return function(*inputs, **keywords)

@@ -100,7 +100,10 @@ class _TorchCalls(Intercepting):
 
 
 def _form(argument: Any) -> Any:
-    """Keep what is the same in every run. The repr of a storage would also read each of its bytes."""
+    """Describe a value by what is the same in every run.
+
+    A storage is not given by its repr, which would read each of its bytes.
+    """
     if isinstance(argument, torch.Tensor):
         return argument.dtype, argument.shape, argument.stride()
     plain = isinstance(argument, int | float | complex | str | torch.dtype | torch.memory_format)

@@ -40,7 +40,7 @@ class _Task:
 
 
 def run(jobs: Sequence[Job], address: str, logs: Path, say: Callable[[str], None]) -> Iterator[Outcome]:
-    """Each outcome as it comes."""
+    """Run the jobs on the cluster, and yield each outcome as it comes."""
     try:
         from distributed import Client
     except ImportError:
@@ -119,7 +119,7 @@ class _Dispatcher:
             yield outcome or self._ended(task, "it was stopped")
 
     def ask(self, where: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        """None if the worker is gone, or cannot import us."""
+        """Run a function on one worker. Return None if the worker is gone, or cannot import the workbench."""
         with suppress(Exception):
             return self._client.run(function, *arguments, workers=[where])[where]
         return None
@@ -147,12 +147,13 @@ class _Dispatcher:
             self._say(f"{line} (at {where})")
             task.lines_said += 1
         notebook = self.ask(where, worker.so_far, task.token)
-        with suppress(TypeError, ValueError):  # papermill may be halfway through writing it
+        # papermill may be halfway through writing the notebook.
+        with suppress(TypeError, ValueError):
             json.loads(notebook)
             task.partial = notebook
 
     def _collected(self, task: _Task) -> Outcome | None:
-        """None if the worker went with the result."""
+        """Return a finished job's result, or None if it was lost with its worker."""
         try:
             reply = task.future.result(timeout=WORKER_WAIT_S * 4)
         except Exception as error:
@@ -199,7 +200,10 @@ def _at_home(files: dict[str, str], job: Job, logs: Path) -> dict[str, str]:
 
 
 def _merge(reply: worker.Reply, job: Job, logs: Path) -> list[Path]:
-    """All goes through the store, so that a worker's names never become paths, and other results stay."""
+    """Add a worker's logs to ours.
+
+    They go through the store, so that a name from a worker never becomes a path, and other results are kept.
+    """
     for manifest in reply.manifests:
         store, after = Store(logs, manifest.study), None
         declared = {each["declared"] for each in reply.run.events if each.get("of") == manifest.study}

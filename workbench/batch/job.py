@@ -39,7 +39,7 @@ class Job:
         return f"{name}{f' ({self.variant})' * bool(self.variant)} on {device}"
 
     def command(self) -> str:
-        """What would repeat it, from the same folder."""
+        """Return the command line that would repeat this job from the same folder."""
         by_name = self.path.parent.name == "notebooks" and not self.is_script
         words = ["workbench", "run", self.path.stem if by_name else os.path.relpath(self.path)]
         for name, value in self.parameters.items():
@@ -83,7 +83,7 @@ class Ending:
 
 @dataclass(frozen=True)
 class Run:
-    """Plain data, as a worker sends it back."""
+    """What a job did, as plain data that a worker can send back."""
 
     executed: bytes = b""
     events: Sequence[dict[str, Any]] = ()
@@ -103,7 +103,7 @@ class Outcome:
 
 
 def conclude(job: Job, device: str, run: Run, folders: list[Path], logs: Path) -> Outcome:
-    """The executed notebook is kept beside its study's logs, however far it got."""
+    """Turn a run into its outcome. The executed notebook is kept beside the logs, however far it got."""
     platform = next((each["platform"] for each in run.events if "platform" in each), None)
     stem = (
         format.Platform(**platform).stem
@@ -144,6 +144,6 @@ def conclude(job: Job, device: str, run: Run, folders: list[Path], logs: Path) -
 
 
 def _last_iterations(run: Run) -> dict[str, str]:
-    """By study. An iteration that the notebook runs twice has the place of its first run."""
+    """Name each study's last iteration. One that the notebook runs twice counts where it first ran."""
     in_order = list(dict.fromkeys((each["of"], each["declared"]) for each in run.events if "of" in each))
     return dict(in_order)  # each study's later pairs replace its earlier ones

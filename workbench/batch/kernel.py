@@ -25,7 +25,7 @@ _OUTPUT_LAG_S = 30  # Output that comes later than this after its cell has ended
 
 
 def execute(text: str, job: Job, setting: Setting, child: Child) -> Ending:
-    """The notebook so far is `OUTPUT` in the scratch folder."""
+    """Run a notebook in a new kernel. What it has executed so far is `OUTPUT` in the scratch folder."""
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     setting.logs.mkdir(parents=True, exist_ok=True)
     source, output = setting.scratch / "in.ipynb", setting.scratch / OUTPUT
@@ -36,7 +36,8 @@ def execute(text: str, job: Job, setting: Setting, child: Child) -> Ending:
     child.find = lambda: next(filter(None, (getattr(x.provisioner, "process", None) for x in managers)), None)
     try:
         papermill.execute_notebook(
-            source,  # a copy, because papermill reads braces in a path as a template
+            # papermill reads braces in a path as a template, so it gets a copy under a plain name.
+            source,
             output,
             parameters,
             kernel_name="python3",

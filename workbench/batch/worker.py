@@ -95,7 +95,10 @@ def _records(logs: Path) -> Iterator[Record]:
 
 
 def _news(logs: Path, sent: list[Record], run: Run) -> Iterator[Record]:
-    """What was only sent along must not replace what another job has logged meanwhile."""
+    """Keep only the results that the job itself has logged.
+
+    Those that were sent along with it must not replace what another job has logged meanwhile.
+    """
     old = {(x.study, x.iteration, x.platform, each.key): each for x in sent for each in x.results}
     platforms = {Platform(**each["platform"]) for each in run.events if "platform" in each}
     for x in _records(logs):

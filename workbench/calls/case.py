@@ -34,7 +34,7 @@ _PADDING = 31
 
 @dataclass(frozen=True)
 class Case:
-    """A workload.
+    """A named recipe for one call, which a study checks and times.
 
     values: `normal`, `full` or `uniform:LOW:HIGH`, or one for each input with `/` between them.
         `number:VALUE` makes an input a Python number.

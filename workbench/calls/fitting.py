@@ -18,7 +18,7 @@ Sizes = Mapping[str, int]
 
 # The interpreter has time for tensors of about 256 by 256.
 INTERPRETER_ELEMENTS = 1 << 16
-# Halving stops here, which also spares windows, strides, paddings and dimensions.
+# Halving stops at this size, so small numbers such as windows, strides and paddings are left alone.
 LEAST = 8
 _MOST_PARTNERS = 2
 _MOST_REAL = 1 << 16
@@ -98,7 +98,11 @@ class Fitter:
         return now
 
     def _steps(self, now: Sizes) -> Iterator[dict[str, int]]:
-        """A batch goes first. Equal sizes go together if they can, since a kernel may rely on a square."""
+        """Yield the smaller sizes to try next.
+
+        Batch sizes are cut first. Equal sizes are halved together if they can be, since a kernel may rely on
+        a square.
+        """
         yield from ({**now, name: 2} for name in self.batches if now[name] > 2)
         large = [name for name, least in self.least.items() if now[name] >= 2 * least]
         for name in sorted(large, key=lambda each: -now[each]):
@@ -115,5 +119,5 @@ class Fitter:
 
 
 def halved(n: int) -> int:
-    """A large size keeps its remainder by 16, and so its alignment."""
+    """Return about half of a size. A large one keeps its remainder by 16, and so its alignment."""
     return n // 2 if n < 64 or n % 32 == 0 else n // 32 * 16 + n % 16

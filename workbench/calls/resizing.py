@@ -33,7 +33,10 @@ def resampled(x: torch.Tensor, shape: Sequence[int], role: Role) -> torch.Tensor
 
 
 def _set_apart(copies: torch.Tensor) -> None:
-    """Equal terms round alike in a sum, and hide a wrong index. Whole numbers may be counts, and stay."""
+    """Change repeated floats a little, since equal terms round alike in a sum and hide a wrong index.
+
+    Whole numbers may be counts, so they are left as they are.
+    """
     factors = 1 - torch.rand(copies.shape, generator=torch.Generator().manual_seed(0)) / 8
     copies.copy_(torch.where(copies == copies.round(), copies, copies * factors.to(copies.device)))
 

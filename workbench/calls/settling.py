@@ -45,7 +45,10 @@ class _Settler:
                 self._reach(role.bounds[0], max(wanted), self._growing(role.bounds[0]))
 
     def fit_other_offsets(self) -> None:
-        """Offsets that others are compared with, as keys are with queries, keep their share of the tokens."""
+        """Resize the totals of the offsets whose lengths were not given.
+
+        Offsets that others are compared with, as keys are with queries, keep their share of the tokens.
+        """
         old = self._space.sizes
         for name, role in self._offsets.items():
             total = role.bounds[0]
@@ -58,7 +61,10 @@ class _Settler:
                 self._reach(total, needed)
 
     def fit_other_lengths(self) -> None:
-        """A sequence's keys include its queries, so Lengths get room for the longest step of any offsets."""
+        """Resize the bounds of the lengths that were not given.
+
+        A sequence's keys include its queries, so Lengths get room for the longest step of any offsets.
+        """
         for name, role in self._space.having(Lengths).items():
             needed = max([role.least, *(max(self._lengths[each]) for each in self._given_offsets)])
             if name not in self._lengths and role.bounds[0](self.sizes) < needed:

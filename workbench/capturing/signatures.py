@@ -50,7 +50,10 @@ def _outline(call: Call) -> dict[str, object]:
 
 
 def _rank(call: Call) -> tuple[int, ...]:
-    """An axis of 1 hides its size. A negative id shows padding, and a repeated one that ids may repeat."""
+    """Return a sort key that puts first the call which shows most about the signature.
+
+    An axis of 1 hides its size. A negative id shows padding, and a repeated one that ids may repeat.
+    """
     tensors = call.tensors().values()
     integers = [x for x in tensors if not x.is_meta and x.numel() and x.dtype in (torch.int32, torch.int64)]
     return (

@@ -146,5 +146,6 @@ def against(name: str) -> Operator:
     """The operator for a function such as torch.special.erfc, which allows as much error as that makes."""
     reference = torch_function(name)
     short = name.rpartition(".")[2]
-    known = OPERATORS.get(short)  # its oracle and hard inputs still serve
+    # A built-in operator's oracle and hard inputs serve the user's kernel too.
+    known = OPERATORS.get(short)
     return replace(known, ulps=AS_REFERENCE) if known else Operator(short, reference)

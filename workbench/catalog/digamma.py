@@ -31,7 +31,8 @@ class ReflectedTerms(Contract):
         if not output.elementwise or output.right.itemsize < 4:
             return output.tolerance
         spacing = term_spacing(expected.call.args[0], output.right)
-        limit = torch.where(spacing > 0, self.ulps * spacing, -1)  # a limit of 0 would excuse a zero's sign
+        # A limit of 0 would excuse a zero with the wrong sign.
+        limit = torch.where(spacing > 0, self.ulps * spacing, -1)
         return output.tolerance.allowing(near(output.right, limit), self)
 
 

@@ -44,7 +44,8 @@ def remquo(dtype: torch.dtype, x: float, y: float) -> tuple[float, int]:
         return math.nan, 0
     if math.isinf(y):
         return x, 0
-    multiple = round(gmpy2.mpq(x) / gmpy2.mpq(y))  # ties go to even
+    # Python's `round` takes a tie to the even integer, as C's remquo does.
+    multiple = round(gmpy2.mpq(x) / gmpy2.mpq(y))
     remainder = float(gmpy2.mpq(x) - multiple * gmpy2.mpq(y))
     return remainder or math.copysign(0, x), int(abs(multiple) % (1 << 31)) * (-1 if multiple < 0 else 1)
 

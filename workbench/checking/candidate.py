@@ -48,7 +48,11 @@ class Candidate:
 
     @property
     def is_generated(self) -> bool:
-        """Its sizes and layouts are a compiler's or the engine's work, and each would cost a compile."""
+        """Say whether a compiler or the engine wrote the function's indexing.
+
+        Its sizes and layouts are then not varied, since each would cost a compile and test none of the user's
+        code.
+        """
         ours = getattr(getattr(self.function, "func", self.function), "__module__", None) == "workbench.ops"
         return ours or isinstance(self.function, Elementwise) or is_compiled(self.function)
 

@@ -68,7 +68,7 @@ class Checker:
 
     @contextmanager
     def working_on(self, candidate: Candidate) -> Iterator[None]:
-        """With no GPU, a reference or a case that names one gets the pretence that a launcher always gets."""
+        """Run the candidate's current code. With no GPU, a reference or case may name "cuda"."""
         written = source_of((candidate.operator.reference, [each.build for each in candidate.cases]))
         with (
             current_code(candidate.source),

@@ -30,7 +30,7 @@ _ELEMENTWISE, _LONE = 1 << 14, 1 << 13
 # may walk one step at a time.
 _KEPT_PROGRAMS, _KEPT_OUTER = 512, 4096
 _LEAST_BESIDE_KEPT = 4
-# This leaves room for a ragged edge beside the tiles of a square.
+# A square of the interpreter's usual size gets this much extra room for a ragged edge.
 _FITTED = INTERPRETER_ELEMENTS * 5 // 4
 # A reference that loops over its sequences has shown all its shapes long before it ends.
 _SKETCHED = 100
@@ -87,7 +87,11 @@ class _Shrinker:
         self._most: float = _SKETCHED
 
     def small(self, cases: Sequence[Case], pins: Collection[str | int]) -> Case:
-        """Search with sketches of the reference's start, and again with whole ones if its end disagrees."""
+        """Return the shrunk case.
+
+        The search only sketches the start of the reference, which is quick. If a whole sketch then disagrees,
+        it is repeated with whole ones.
+        """
         found = self._searched(cases, pins)
         start, self._most = self._trial(_sizes(found)), inf
         whole = self._trial(_sizes(found))

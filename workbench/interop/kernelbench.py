@@ -40,7 +40,7 @@ __all__ = ["check", "study"]
 
 Solution = str | Path | type[Module]
 
-# At a real size, the example is followed by poison in new memory and by random parameters.
+# At a real size there is only time for the example, poisoned memory and random parameters.
 _RESTORED_BUDGET = 2
 # The interpreter takes about 10 ms for each program.
 _MOST_PROGRAMS = 512
@@ -62,7 +62,7 @@ def check(
         fixed
     )
     passed_example = verdict.variations or verdict.detail.startswith("It passes")
-    # A solution that is wrong shows by itself that the output can tell.
+    # If the solution was found wrong, the problem evidently can tell wrong from right.
     if verdict and (reason := posed.cannot_tell()):
         verdict = replace(verdict, status=NOT_RUN, detail=f"It cannot be judged: {reason}")
     elif verdict:
@@ -203,7 +203,7 @@ class Problem:
         self.options = {**self.options, "pin": left}
 
     def candidate(self, solution: Solution) -> Module:
-        """Build a solution with the model's weights. Its copies of the problem's numbers follow those."""
+        """Build a solution with the model's weights, and with the problem's shrunk numbers for its own."""
         if isinstance(solution, str | Path):
             file, own = File(solution, self.device), self._file.numbers
             sizes = {name: self.sizes[name] for name, n in file.numbers.items() if own.get(name) == n}

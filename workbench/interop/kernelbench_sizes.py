@@ -26,7 +26,7 @@ _RESTORED_ELEMENTS = 1 << 18
 _BYTES_PER_ELEMENT = 256
 # The meta device does not make all of an operator's tests, so the CPU confirms a trial of up to this size.
 _CONFIRMED = 1 << 21
-# Beside a real size that is large, the sizes that only the inputs have go further.
+# When one size is at its large real value, the sizes that only the inputs have shrink further.
 _LEAST_OF_INPUTS = 4
 # A norm over a group of one or two values hardly depends on them.
 _LEAST_GROUP = 4
@@ -147,7 +147,10 @@ class Shrinker:
         return self._trial(sizes).largest > _CONFIRMED or not self._trial(sizes, "cpu").error
 
     def _starves_a_group(self, sizes: Numbers) -> bool:
-        """A tied number that is no size, and divides one, counts the groups into which that is split."""
+        """Say whether a number of groups would leave too few elements in each.
+
+        A tied number that is no size, and divides one, counts the groups into which that is split.
+        """
         return any(
             sizes[size] < sizes[count] * min(self._start[size] // self._start[count], _LEAST_GROUP)
             for size in self._tied

@@ -60,7 +60,8 @@ def _move(
     buffers: tl.tuple, words: tl.tuple, SOURCES: tl.constexpr, BLOCK: tl.constexpr, EVICTION: tl.constexpr
 ) -> None:
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    data = index.to(tl.int32) * 0x2545F491  # varied bits, as real results have
+    # The stored bits vary, as those of real results do.
+    data = index.to(tl.int32) * 0x2545F491
     for i in tl.static_range(SOURCES):
         data ^= tl.load(buffers[i] + index, index < words[i], 0, eviction_policy=EVICTION)
     for i in tl.static_range(SOURCES, len(buffers)):
@@ -77,7 +78,8 @@ def _best_settings(traffic: Traffic, device: torch.device) -> tuple[tuple[int, i
     def time(settings: tuple[tuple[int, int], str]) -> float:
         step = events.Step(_mover(traffic, device, *settings))
         [times] = events.times_us([[step] * _CALLS], device, _LEAD_US)
-        # Calls read one of two times, between which a median would jump. Trimming drops a compilation.
+        # A call's time falls on one of two values, between which a median would jump. The trimmed mean does
+        # not, and it drops a call that compiled.
         return float(scipy.stats.trim_mean(times, 0.1))
 
     return min(product(_SHAPES, _EVICTION_POLICIES), key=time)

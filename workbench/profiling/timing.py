@@ -194,7 +194,7 @@ def _repeated(step: Step, count: int) -> list[Step]:
 
 
 def _rough_us(steps: Mapping[str, Steps], clock: Clock) -> dict[str, float]:
-    """The first call may compile, so the quickest of a few counts."""
+    """Estimate each contender's time. The first call may compile, so the quickest of a few counts."""
     times = clock.event_times_us(each(3) for each in steps.values())
     return {name: max(min(each), 1) for name, each in zip(steps, times, strict=True)}
 
@@ -209,7 +209,7 @@ def _require_joined(name: str, steps: Steps, clock: Clock, always: bool = False)
 
 
 def _top_up(steps: Steps, done: int, rough_us: float) -> None:
-    """A rare fault needs many calls to show."""
+    """Call a contender some more times, since a rare fault needs many calls to show."""
     for step in steps(max(1, min(ENOUGH_CALLS - done, int(_MOST_EXTRA_US / rough_us)))):
         step()
 

@@ -27,7 +27,9 @@ Recording = Callable[[], AbstractContextManager[None]]
 
 
 def digest(run: Callable[[Recording], None], is_triton: bool) -> str:
-    """`run` makes its own tensors, on the meta device or the CPU, and is called twice.
+    """Hash the launches and torch calls that `run` makes.
+
+    `run` makes its own tensors, on the meta device or the CPU, and is called twice.
 
     Only what it does inside `with recording():` counts, so that the workbench's own copying never does.
     Unless the code `is_triton`, a tensor's address is taken to be meant for an extension.

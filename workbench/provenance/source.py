@@ -53,7 +53,10 @@ class Source:
 
 
 def source_of(function: Any) -> Source:
-    """It covers helpers, constants, tables and launch settings, but no comments or line numbers."""
+    """Collect a function's source, with its helpers, constants, tables and launch settings.
+
+    The hash leaves out comments and line numbers.
+    """
     source = _collected(function, _LIBRARIES)
     ours = [str(each.__module__).startswith("workbench.") for each in source.functions]
     mixed = any(ours) and not all(ours)
@@ -148,7 +151,8 @@ class _Collector:
             configs = [str(each) for each in getattr(value, "configs", ())]  # @triton.autotune's
             return self.describe(value.fn) + (self.describe(configs) if configs else "")
         if type(value).__module__.startswith("ninetoothed") and hasattr(value, "_launch"):
-            return self.describe(value._launch)  # the Triton that it generated
+            # NineToothed keeps the Triton that it generated in `_launch`.
+            return self.describe(value._launch)
         if callable(value) and hasattr(value, "__wrapped__"):
             options = compile_options(value)
             return self.describe(value.__wrapped__) + (self.describe(options) if options else "")
@@ -187,7 +191,8 @@ class _Collector:
         shown, tree = _parse(function)
         self.add(shown, _normalised(tree) if tree else shown)
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        if defaults:  # as evaluated, since their text may name a variable
+        # Defaults count by their values, since their text may name a variable.
+        if defaults:
             self.hashed.append(f"{function.__name__} defaults {self.describe(defaults)}")
         for name, value in _references(function, tree):
             if isinstance(value, ModuleType) or (isinstance(value, dict | list | set) and _fills(tree, name)):
@@ -206,7 +211,8 @@ def _own_attributes(value: Any) -> dict[str, Any]:
     foreign = kind.__module__.partition(".")[0] in (*_LIBRARIES, "workbench", *sys.stdlib_module_names)
     if kind is not SimpleNamespace and (foreign or is_installed(file)):
         return {}
-    if kind is not value and (callable(value) or is_dataclass(value)):  # each has a description of its own
+    # A callable or a dataclass is described elsewhere.
+    if kind is not value and (callable(value) or is_dataclass(value)):
         return {}
     every = {**vars(kind), **getattr(value, "__dict__", {})}
     return {name: each for name, each in every.items() if not name.startswith("_")}
@@ -230,7 +236,8 @@ class _HideStrings(ast.NodeTransformer):
         return ast.Name(hidden) if isinstance(node.value, str) else node
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
-        return node  # its literal parts must stay constants
+        # The literal parts of a nested f-string must stay constants.
+        return node
 
 
 def _fills(tree: ast.AST | None, name: str) -> bool:
@@ -274,7 +281,10 @@ def _parse_definition(source: str) -> tuple[str, ast.AST]:
 
 
 def _parse_lambda(function: FunctionType) -> tuple[str, ast.AST]:
-    """Several may share a line, so take the innermost one that holds this one's instructions."""
+    """Find a lambda's text.
+
+    Several may share a line, so take the innermost one that holds this one's instructions.
+    """
     # In Python 3.12, a lambda that returns a constant has no such instruction, and is known by its bytecode.
     line, _, column, _ = next(span for span in function.__code__.co_positions() if span[2] != span[3])
     found = [

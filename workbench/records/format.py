@@ -129,7 +129,7 @@ def mended_manifest(text: str) -> dict[str, Any]:
 
 
 def _unmixed(pairs: list[tuple[str, Any]]) -> Any:
-    """Split an object with several names into one for each. A line that both sides had serves all."""
+    """Split an entry into which a merge put several iterations. A line that both sides had goes to each."""
     starts = [place for place, (key, _) in enumerate(pairs) if key == "name"]
     if len(starts) < 2:
         return dict(pairs)

@@ -50,7 +50,7 @@ def _case(row: dict[str, str]) -> dict[str, Any]:
 
 
 def _decimal_mark(cells: Iterable[str], delimiter: str) -> str:
-    """That of the first number which could not be thousands.
+    """Return the decimal mark of the first number in which it cannot be a thousands separator.
 
     Failing that, spreadsheets separate cells by semicolons where the decimal mark is a comma.
     """
@@ -63,7 +63,7 @@ def _decimal_mark(cells: Iterable[str], delimiter: str) -> str:
 
 
 def _number(row: dict[str, str], column: str, mark: str) -> tuple[float, float] | None:
-    """Its value, and how far rounding may have moved it, as a fraction."""
+    """Return a number's value, and how far its rounding may have moved it, as a fraction."""
     if not row[column]:
         return None
     text = re.sub(rf"\s*{_NUMBERS[column]}$", "", row[column].lower())

@@ -8,7 +8,10 @@ from workbench.records.store import Store
 
 
 def under_its_logged_hash(candidate: Candidate, store: Store, iteration: str) -> Candidate:
-    """A source hash covers our functions too, so the earlier one stays if only they have changed."""
+    """Give a candidate the hash of its logs, if only the workbench's own code has changed.
+
+    A source hash covers our functions too, and an upgrade must not make a user's logs stale.
+    """
     entry = next((each for each in store.manifest().iterations if each.name == iteration), None)
     source, operator = candidate.source, candidate.operator.name
     if not (entry and source.users) or (logged := entry.source_hashes.get(operator)) in (None, source.hash):

@@ -54,7 +54,8 @@ class Trials:
             if self._sweep
             else _PASS
         )
-        # A launcher may be written for its cases' shapes alone. `thorough` says whether it had to cope.
+        # A launcher may only take its cases' shapes. `thorough` decides later whether it had to take this
+        # one.
         return verdict if verdict.status == WRONG else _PASS
 
     def thorough(self, function: Function) -> Verdict:

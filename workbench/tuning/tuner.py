@@ -27,7 +27,8 @@ from workbench.tuning.space import with_settings
 from workbench.tuning.trial_log import Trial, TrialLog
 from workbench.tuning.trials import Trials
 
-_FIRST_LOOK = 5  # This many samples tell a clear loser.
+# This many samples are enough to tell a configuration that is clearly slower.
+_FIRST_LOOK = 5
 _ROUND = 11
 _CONTENDING = 1.05
 _MOST_FINALISTS = 12
@@ -127,7 +128,7 @@ class Tuner:
         failure.require_working(self._device)
 
     def _confirmed(self, winner: Point, passed_as_given: bool) -> dict[str, Any]:
-        """The samples that chose the winner flatter it, so its gain comes from new ones."""
+        """Time the winner again. The samples that chose it flatter it, so its gain comes from new ones."""
         settings, timer = self._settings(winner), self._timer
         pair = [self._function(winner), *[self._candidate.function] * passed_as_given]
         rounds: list[list[list[float]]] = [[] for _ in pair]

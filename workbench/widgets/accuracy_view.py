@@ -79,7 +79,7 @@ class AccuracyView(View):
         return self._errors.iloc[start : None if high is None else inputs.searchsorted(high, "right")]
 
     def _zoom(self) -> None:
-        """To a tenth of the inputs in view, around the worst of them."""
+        """Narrow the range to a tenth of the inputs in view, around the worst of them."""
         if (rows := self._in_range()).empty:
             return self._draw()
         worst, reach = int(rows.ours.fillna(0).to_numpy().argmax()), max(len(rows) // 20, _LISTED // 2)

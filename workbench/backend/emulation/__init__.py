@@ -30,7 +30,10 @@ Patch = tuple[Any, str, Any]
 def pretending(
     chip: device.Chip, processors: int | None = None, placing: AllOnTheGpu | None = None
 ) -> Iterator[None]:
-    """`processors` replaces the chip's own count. By default every tensor counts as the GPU's."""
+    """Inside this block, the user's code is told that the CPU is this GPU.
+
+    `processors` replaces the chip's own count. By default every tensor counts as the GPU's.
+    """
     count, placing = processors or chip.processors, placing or AllOnTheGpu()
     patches = [*_queries(chip, count), *_tensors(placing), *_other_takers_of_devices(placing.stand_in)]
     if not torch.cuda.is_available():
@@ -65,7 +68,7 @@ def _tensors(placing: AllOnTheGpu) -> Iterator[Patch]:
 
 
 def _other_takers_of_devices(stand_in: str) -> Iterator[Patch]:
-    """No torch function mode sees these."""
+    """Yield patches for the calls that take a device and that no torch function mode sees."""
     yield torch, "Generator", _AnyGenerator
     # `torch.cuda.device` is a class, and given no index it selects nothing.
     yield torch.cuda.device, "__init__", _select_nothing

@@ -20,7 +20,10 @@ def names_a_gpu(device: Any) -> bool:
 
 
 def is_informed(module: str | None) -> bool:
-    """Say whether a module is told the truth. Autocast's decorators must cast what is "on the GPU"."""
+    """Say whether code in this module is told the real device.
+
+    Autocast's decorators are not, since they must cast the tensors that are said to be on the GPU.
+    """
     is_ours = (module or "").partition(".")[0] in ("torch", "triton", "workbench")
     return is_ours and module != "torch.amp.autocast_mode"
 
@@ -109,7 +112,8 @@ def _caller() -> str:
     """Name the module that called a torch function."""
     frame: Any = sys._getframe(1)
     while frame.f_code.co_name in ("_destination", "__torch_function__", "handle_torch_function"):
-        if frame.f_globals["__name__"] == DeviceContext.__module__:  # It has put in the default device.
+        # A device that torch filled in as the default counts as torch's own choice.
+        if frame.f_globals["__name__"] == DeviceContext.__module__:
             break
         frame = frame.f_back
     return frame.f_globals.get("__name__", "")

@@ -40,7 +40,10 @@ def as_the_launch_flushes(x: Array) -> Array:
 
 
 def _roughly(exact: Array) -> Array:
-    """The bits of an approximate instruction are not public. This errs as it may, and keeps exact results."""
+    """Imitate an approximate instruction, whose exact bits are not public.
+
+    The result errs by as much as the instruction may, and one that is exact stays so.
+    """
     nearest = exact.astype(np.float32)
     beyond = (np.abs(nearest) > np.abs(exact)) & np.isfinite(nearest)
     return np.where(beyond, np.nextafter(nearest, np.float32(0)), nearest)

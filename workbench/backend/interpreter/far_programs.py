@@ -47,7 +47,7 @@ class Break(NamedTuple):
 
 
 class Broken(BaseException):
-    """This passes through a launcher's own handlers."""
+    """A launch would break at this size. A launcher's `except Exception` does not catch it."""
 
     def __init__(self, found: Break) -> None:
         self.found = found
@@ -91,7 +91,8 @@ class Probe:
             try:
                 with tracing(Trace(_MOST_STEPS)):
                     program()
-            except (TooSlow, Unsupported):  # A long `while` loop hides only what comes after it.
+            # A long `while` loop is given up, which only loses what the program does after it.
+            except (TooSlow, Unsupported):
                 continue
             except ValueError as error:
                 if found := re.search(r"numel \((\d+)\) exceeds .*\((\d+)\)", str(error)):

@@ -8,7 +8,8 @@ _SPLITTER = 2.0**27 + 1
 
 
 def multiply_add(a: Array, b: Array, c: Array) -> Array:
-    if a.dtype != np.float64:  # the product is exact in float64
+    # The product of two float32 values is exact in float64.
+    if a.dtype != np.float64:
         return odd_sum(a.astype(np.float64) * b, c.astype(np.float64)).astype(a.dtype)
     a, b, c = np.broadcast_arrays(a, b, c)
     # Boldo and Melquiond's emulation, which holds while no step overflows or underflows.

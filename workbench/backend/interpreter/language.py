@@ -29,7 +29,7 @@ _NUMPY_TYPES: dict[str, Any] = {}
 
 @contextmanager
 def interpreted_language() -> Iterator[None]:
-    """The caller must hold the language's lock."""
+    """Patch `triton.language` for the interpreter. The caller must hold `LANGUAGE_LOCK`."""
     with ExitStack() as undo:
         if tl.tensor.__init__ is _TRITONS_TENSOR:  # Otherwise an outer block has done all this.
             for target, name, addition in (*_tritons_patches(), *ADDITIONS):
@@ -41,7 +41,11 @@ def interpreted_language() -> Iterator[None]:
 
 @cache
 def _tritons_patches() -> list[tuple[Any, str, Any]]:
-    """Triton searches its modules for what to patch, which takes longer than a small launch."""
+    """Return the patches that Triton's interpreter makes.
+
+    Triton searches its modules for them at each launch, which takes longer than a small launch, so they are
+    found once.
+    """
 
     def patch_builtin(target: Any, name: str, builtin: Any, builder: Any, scope: Any) -> None:
         scope.set_attr(target, name, _with_semantic(builtin))
@@ -59,7 +63,7 @@ def _with_semantic(builtin: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _tensor(self: Any, handle: Any, kind: Any) -> None:
-    """Triton builds each tensor's shape anew from constexprs, which is much of an operation's cost."""
+    """Make a tensor with a cached shape. Triton builds each anew, which is much of an operation's cost."""
     if (sizes := _sizes(kind)) not in _SHAPES:
         _TRITONS_TENSOR(self, handle, kind)
         _SHAPES[sizes] = self.shape, self.numel
@@ -68,7 +72,7 @@ def _tensor(self: Any, handle: Any, kind: Any) -> None:
 
 
 def _block_type(self: Any, element: Any, shape: Any) -> None:
-    """Triton validates and names each block's type anew."""
+    """Make a block's type from a cache. Triton validates and names each one anew."""
     key = (element.name, *getattr(shape, "values", shape))
     if not all(type(size) is int for size in key[1:]):
         _TRITONS_BLOCK_TYPE(self, element, shape)
@@ -89,7 +93,7 @@ def _sizes(kind: Any) -> tuple[int, ...]:
 
 
 def _numpy_type(kind: Any) -> Any:
-    """Triton builds its whole table of types for each look-up."""
+    """Look up NumPy's type in a cache. Triton builds its whole table for each look-up."""
     if (name := kind.scalar.name) not in _NUMPY_TYPES:
         _NUMPY_TYPES[name] = _TRITONS_NUMPY_TYPE(kind)
     return _NUMPY_TYPES[name]

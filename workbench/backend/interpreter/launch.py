@@ -78,7 +78,10 @@ def scalar(value: Any, type_name: str) -> tl.tensor:
 
 
 def _typed(argument: Any, annotation: str = "") -> Any:
-    """The interpreter would leave a float a Python float, fail on a bool, and ignore annotations."""
+    """Give a scalar the type that a GPU gives it.
+
+    The interpreter would leave a float a Python float, fail on a bool, and ignore annotations.
+    """
     if isinstance(argument, tuple):
         return interpreter._tuple_create(argument, map(_typed, argument))
     if isinstance(argument, bool):

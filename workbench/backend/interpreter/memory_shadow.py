@@ -32,7 +32,7 @@ def memory_of(tensor: torch.Tensor) -> np.ndarray:
 
 
 class Clock:
-    """Periods are numbered from 1, so that 0 can stand for never."""
+    """It orders the accesses of a launch by periods, which are numbered from 1 so that 0 means never."""
 
     def __init__(self) -> None:
         self.now = self.first = 0  # `first` is the running program's first period.

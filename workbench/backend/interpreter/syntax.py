@@ -172,7 +172,10 @@ def iterations(values: range) -> Iterable[int]:
 
 
 def _callee(function: Any) -> Any:
-    """A function that was imported by name has escaped the patches of its module."""
+    """Return the interpreter's form of a function.
+
+    A function that was imported by name is still the original, since only its module was patched.
+    """
     if type(function) is tl.constexpr:
         function = function.value
     if function is min or function is max:
@@ -220,7 +223,7 @@ def _negated(value: Any) -> Any:
 
 
 def _holds(condition: Any) -> Any:
-    """A GPU tests an assertion on a block only when it is debugging."""
+    """Say whether an assertion passes. One on a block always does, as on a GPU outside debug mode."""
     return _is_block(condition) or condition
 
 

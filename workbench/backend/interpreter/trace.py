@@ -37,7 +37,7 @@ class Unsupported(NotImplementedError):
 
 
 class TooSlow(BaseException):
-    """A run passed the limit on its work or time. This passes through a launcher's own handlers."""
+    """A run passed its limit on work or time. A launcher's `except Exception` does not catch it."""
 
 
 @dataclass
@@ -85,7 +85,10 @@ class Trace:
             self.vectors[line, is_load] = min(width, self.vectors.get((line, is_load), width))
 
     def _expected_end(self) -> float:
-        """Programs differ in their work, so only half of what the pace predicts is counted."""
+        """Predict when the launch will end.
+
+        Programs differ in their work, so only half of what the pace predicts is counted.
+        """
         now = time.monotonic()
         if not self.looks_ahead or now - self._start < _SECONDS_FOR_PACE:
             return now

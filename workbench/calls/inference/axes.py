@@ -107,7 +107,10 @@ class _Finder:
             self._relate(stuck.pop(), stuck)
 
     def grow_ones(self) -> None:
-        """Most axes of one element are there to be broadcast, but a first one may be a batch."""
+        """Find the axes of one element that may grow.
+
+        Most axes of one element are there to be broadcast, but a first one may be a batch.
+        """
         draft = self._draft
         rank = max((x.dim() for x in draft.tensors.values()), default=0)
         ones = [axis for axis in self._open() if draft.value(axis) == 1 and axis[1] == 0]

@@ -69,7 +69,7 @@ def _sums_to_one(lines: torch.Tensor) -> bool:
 
 
 def _is_half_matrix(x: torch.Tensor) -> bool:
-    """A kernel may read only one half of a triangular or symmetric matrix."""
+    """Say whether it is triangular or symmetric, in which case a kernel may read only one half."""
     if x.dim() < 2 or not 2 < x.shape[-1] == x.shape[-2]:
         return False
     x = x[..., :64, :64]  # A corner is enough to tell.

@@ -36,7 +36,7 @@ def _offsets(name: str, draft: Draft) -> Guess | None:
         return None
     ends_at_an_axis = any(int(x[-1]) in each.shape for each in draft.call.tensors().values() if each is not x)
     if _OFFSETS.search(name):
-        # The starts of sequences, without the last one's end, lie short of an axis.
+        # Offsets that give only where each sequence starts end short of their axis.
         is_offsets = (
             ends_at_an_axis
             or not any(each.is_floating_point() for each in draft.call.tensors().values())
@@ -59,7 +59,8 @@ class _Probe:
         in_order = (
             x.dim() == 1 and len(x) > 4 and (x.diff() >= 0).all() and (x.diff() == 0).any() and x[0] < x[-1]
         )
-        if len(negatives) > 1 or in_order or _OFFSETS.search(self._name):  # Sorted ids mark groups.
+        # Ids that are sorted mark groups, and must keep their order.
+        if len(negatives) > 1 or in_order or _OFFSETS.search(self._name):
             return None
         says_lengths = _LENGTHS.search(self._name) and not re.search("id|ind|slot|table", self._name)
         if not says_lengths and (guess := self._ids(negatives)):
@@ -122,7 +123,10 @@ class _Probe:
         return not self._prober.ask(call.setting({**grown, self._name: x})).raised
 
     def _padding(self, into: int) -> int | None:
-        """A negative id is padding if the reference takes it, and not merely by counting from the end."""
+        """Find the id that means padding.
+
+        A negative id is padding if the reference takes it, and not merely by counting from the end.
+        """
         for value in (-1, _IGNORED_CLASS):
             answer = self._with(value)
             indexes = any(kind == "a negative index" for kind, _ in answer.leniencies)
@@ -132,7 +136,10 @@ class _Probe:
         return None
 
     def _distinct(self, padding: int | None) -> bool | str | None:
-        """Where repeated ids store to one place, any of their values may stay.
+        """Say whether the ids must not repeat.
+
+        If repeated ids store to one place, any of their values may stay, and no result would be the right
+        one.
 
         None says that nothing fits.
         """
@@ -217,7 +224,10 @@ def _compare_lengths(names: list[str], draft: Draft) -> None:
 
 
 def _freeze_around(name: str, draft: Draft) -> None:
-    """Integers of unknown meaning may add up to a size, or end at one, and may need their own order."""
+    """Keep the sizes that integers of unknown meaning may depend on.
+
+    Such integers may add up to a size, or end at one, and may need their own order.
+    """
     x = draft.tensors[name]
     if not x.numel():
         return

@@ -25,7 +25,10 @@ def untold(draft: Draft) -> dict[str, object]:
 
 
 def find_longest(draft: Draft) -> None:
-    """A launcher is often told the longest length, so that it need not read it from the device."""
+    """Find a number that equals the longest length.
+
+    A launcher is often told the longest length, so that it need not read it from the device.
+    """
     kinds = {name: guess.kind for name, guess in draft.guesses.items()} | {
         k: type(x) for k, x in draft.roles.items()
     }
@@ -61,7 +64,10 @@ def that_equal(size: int, draft: Draft) -> list[str]:
 
 
 def find_roles(draft: Draft) -> None:
-    """A number only moves towards zero, which keeps a probability, a decay or a scale within its range."""
+    """Give each number the range over which it may vary.
+
+    A number only moves towards zero, which keeps a probability, a decay or a scale within its range.
+    """
     for name, x in untold(draft).items():
         seen = sorted(set(draft.values_of(name)))
         if type(x) is bool:

@@ -60,7 +60,7 @@ class Prober:
 
     @property
     def can_tell(self) -> bool:
-        """A reference that runs on the GPU alone cannot be asked about indices."""
+        """Say whether the reference runs on the CPU, where it is safe to give it a bad index."""
         return self._device is not None or not self._has_integers
 
     def ask(self, call: Call) -> Answer:

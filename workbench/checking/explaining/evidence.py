@@ -25,7 +25,7 @@ class Clue(NamedTuple):
 
 
 def clues(failing: Replay, passing: Replay | None) -> Iterator[Clue]:
-    """`passing` is a nearby call on which the kernel is right."""
+    """Collect the evidence against each line. `passing` is a nearby call on which the kernel is right."""
     record, failure = failing.recording, failing.verdict.failure
     if failure and failure.line:
         reason = failure.reason.partition(", ")[2].partition(", ")[2].partition(";")[0] or failure.reason
@@ -129,7 +129,10 @@ def _masked(record: Recording) -> dict[Line, list[Access]]:
 
 
 def _with_its_sources(clue: Clue, record: Recording) -> Iterator[Clue]:
-    """An access is often right in itself, and its mask or its address is made on an earlier line."""
+    """Extend a clue to the lines that compute the access's mask or address.
+
+    The access is often right in itself, and the slip is on one of those.
+    """
     yield clue
     for code in (each for each in record.masks if each.co_filename == clue.line.file):
         first = code.co_firstlineno - 1

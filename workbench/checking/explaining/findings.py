@@ -104,7 +104,7 @@ def of_fault(fault: Fault, trials: Trials, configurations: int = 1, mends: bool 
 
 
 def _nearest_passing(needed: Variation, trials: Trials) -> Expected:
-    """The failure needs each of its changes, so it passes without the last."""
+    """Return the call without the failure's last change. It passes, since each change is needed."""
     with suppress(Invalid):
         if needed.edits:
             return trials.expected(replace(needed, edits=needed.edits[:-1]))[1]
@@ -156,7 +156,7 @@ def _contrast(needed: Variation, status: str, origin: Origin, configurations: in
 
 
 def _other_lengths(trial: Trial, origin: Origin) -> str:
-    """A size that changes the sequences' lengths may be to blame only for that."""
+    """Word the lengths that a new size brought with it, since they may be the real cause."""
     if trial.space is None or any(each.kind == LENGTHS for each in trial.variation.edits):
         return ""
     for name, role in origin.space.having(Offsets | Lengths).items():

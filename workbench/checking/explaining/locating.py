@@ -27,7 +27,9 @@ def located(
     space: Space | None = None,
     mends: bool = True,
 ) -> Verdict:
-    """The verdict is about the first of the `failing` calls, which is large enough to show a pattern.
+    """Add the pattern of wrong elements and the suspect lines to a verdict.
+
+    The verdict is about the first of the `failing` calls, which is large enough to show a pattern.
 
     The last of them is the smallest. The first of the `passing` calls is the one most like it.
     """
@@ -60,7 +62,10 @@ def located(
 
 
 def _is_alike(replayed: Verdict, original: Verdict) -> bool:
-    """On a GPU a stray access shows only by its effect, and the interpreter sees the access itself."""
+    """Say whether the replay shows the same fault.
+
+    On a GPU a stray access shows only by its effect, and the interpreter sees the access itself.
+    """
     return replayed.status == WRONG and (bool(replayed.failure) or not original.failure)
 
 

@@ -88,7 +88,7 @@ def _axis_names(shape: Sequence[int], space: Space | None) -> list[str]:
 
 
 def _region(wrong: np.ndarray, names: Sequence[str]) -> str:
-    """Describe them if they fill the crossing of some places along each axis."""
+    """Describe the wrong elements, if they are some rows crossed with some columns, or the like."""
     places = [np.unique(each) for each in wrong.nonzero()]
     is_whole = [
         len(x) >= _MOSTLY * n and x[-1] - x[0] == n - 1 and n > _MOST_LISTED

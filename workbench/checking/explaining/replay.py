@@ -85,7 +85,7 @@ class Replayer:
 
 
 def _moved(outcome: Outcome, device: torch.device) -> Outcome:
-    """All of it is moved as one call, so that a result which is an argument stays one."""
+    """Move an outcome to a device. It goes as one call, so a result that is an argument stays one."""
     arguments = outcome.arguments
     whole = arguments.changed(args=(arguments.args, outcome.returned, dict(outcome.gradients))).copy(device)
     args, returned, gradients = whole.args

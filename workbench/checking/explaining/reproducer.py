@@ -135,7 +135,11 @@ def _tensors(call: Call, names: dict[torch.Tensor, str], speller: Speller) -> It
 
 
 def _limits(output: Output, wanted: torch.Tensor, mismatch: Mismatch | None) -> torch.Tensor | float:
-    """A contract cannot be written out. Under one, the wrong elements are held to half their error."""
+    """Choose the test's tolerance.
+
+    A contract cannot be written into the file. Under one, the wrong elements must instead come within half of
+    their present error.
+    """
     tolerance = output.tolerance
     if tolerance.allowances or tolerance.contracts:
         if mismatch is None:

@@ -17,7 +17,7 @@ from workbench.checking.judging.tolerance import Bound, Source, Tolerance
 from workbench.checking.reference import sensitivity
 from workbench.checking.reference.expected import Expected, Output
 
-# Two orders of summation err alike only on average.
+# A kernel sums in another order than the reference, so their errors are alike only on average.
 _OWN_ERRORS = 4
 # Among millions of elements one errs by six standard deviations, and the usual error is itself an estimate.
 _USUAL_ERRORS = 8
@@ -188,7 +188,11 @@ def _tolerance(
 
 
 def _is_relative(output: Output, is_close: torch.Tensor, example: Bound | None) -> bool:
-    """Results of one sign that the reference gets to their last digits, as in a softmax, do not cancel."""
+    """Say whether each element can be judged relative to its own size.
+
+    That is so if nothing cancels: the results have one sign, and the reference gets them to their last
+    digits, as in a softmax.
+    """
     enough = example.relative if example else output.right.numel() >= _LEAST_RELATIVE
     one_sign = bool((output.right >= 0).all() or (output.right <= 0).all())
     return enough and one_sign and output.before is None and bool(is_close.all())

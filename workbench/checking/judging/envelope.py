@@ -64,7 +64,7 @@ class Envelope:
         if expected.random and expected.outputs[0].role == "gradient":
             return Verdict(PASSED, "")  # A random gradient can be judged only beside its own results.
         steady = all(torch.equal(*bounds) for bounds in self._bounds)
-        # Extremes are biased, and far from usual, by their nature.
+        # The extremes of many calls lean to one side by their nature, so they are only judged one by one.
         expected = expected if steady else expected.holding(x.by_element() for x in expected.tolerances)
         for side in range(1 if steady else 2):
             extremes = {

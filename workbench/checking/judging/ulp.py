@@ -29,6 +29,7 @@ def distance(got: torch.Tensor, wanted: torch.Tensor, nan_sign: bool = False) ->
     ours, theirs = bits(got).long(), bits(wanted).long()
     if got.itemsize == 1:  # torch has few operators for float8.
         got, wanted = got.float(), wanted.float()
-    steps = (ours - theirs).abs().double()  # among floats of one sign, bits are ordered like magnitudes
+    # Among floats of one sign, the bits are ordered as the magnitudes are.
+    steps = (ours - theirs).abs().double()
     special = ((ours < 0) != (theirs < 0)) | ~got.isfinite() | ~wanted.isfinite() | ((got == 0) & (steps > 1))
     return torch.where(different, torch.where(special, math.inf, steps), 0)

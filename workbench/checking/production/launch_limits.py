@@ -90,7 +90,10 @@ class _Prober:
         return LaunchLimit(name, size, found.line, words)
 
     def with_programs(self, axis: int, n: int) -> Break | None:
-        """The integers from which that axis was computed grow with it, so that its programs do not return."""
+        """Return the launch with more programs along one axis.
+
+        The integers from which that axis was computed grow with it, or the new programs would return at once.
+        """
         launch = self._launch
         sizes = [int(each) for each in launch.sizes]
         strides = {stride for x in launch.tensors.values() for stride in x.stride()}
@@ -103,7 +106,10 @@ class _Prober:
         return self.fate(replace(launch, args=(), kwargs=arguments, grid=tuple(sizes)))
 
     def with_values(self, tensor: torch.Tensor, n: int) -> Break | None:
-        """All its values move up together, so that offsets keep their lengths. Padding stays negative."""
+        """Return the launch with larger values in one integer tensor.
+
+        They all move up together, so that offsets keep their lengths. Padding stays negative.
+        """
         return self.fate(self._launch, tensor, n - int(self.integers[tensor].max()))
 
     def fate(self, launch: Launch, shifted: torch.Tensor | None = None, shift: int = 0) -> Break | None:

@@ -11,7 +11,7 @@ from workbench.calls.call import Function
 from workbench.calls.space import Space
 from workbench.checking.production.large_calls import Fate, LargeCalls, Sizes
 
-# No GPU holds more than this, so a limit beyond it is none.
+# No GPU holds more than this many bytes, so the search for a limit stops there.
 _MOST_BYTES = 1 << 38
 _MOST_DOUBLINGS = 36
 # A stride that passes 2^31 arrives as an int64, so a kernel may be wrong at the first of these only.
@@ -93,7 +93,7 @@ def _exceeded(calls: LargeCalls, largest: Sizes, found: Break) -> Limit:
 
 
 def _limit(calls: LargeCalls, name: str) -> Limit | None:
-    """Doubling keeps whatever alignment the kernel needs."""
+    """Find one size's limit by doubling it, which keeps whatever alignment the kernel needs."""
     space, given = calls.space, max(1, calls.space.sizes[name])
     fate = cache(lambda n: calls.fate({**space.sizes, name: n}))
     ladder = sorted({space.nearest(name, given << k) for k in range(1, _MOST_DOUBLINGS)})
@@ -130,7 +130,10 @@ def _refined(calls: LargeCalls, sizes: Sizes, name: str, broken: int, found: Bre
 
 
 def _guess(low: int, broken: int, found: Break, attempts: int) -> int:
-    """Steps away from the estimate grow with each attempt, until they are no better than bisection."""
+    """Choose the next size to probe.
+
+    Steps away from the estimate grow with each attempt, until they are no better than bisection.
+    """
     estimate = round(broken / found.load)
     if found.cause == "block":
         estimate = 1 << (estimate - 1).bit_length()

@@ -51,7 +51,10 @@ def recompiles(calls: Collection[Seen], space: Space) -> list[str]:
 
 
 def _changing_in_use(space: Space) -> set[str]:
-    """These count sequences, tokens or the entries of a block table, or are the first argument's batch."""
+    """Name the sizes that differ from call to call in a real run.
+
+    These count sequences, tokens or the entries of a block table, or are the first argument's batch.
+    """
     sizes = [size for role in space.having(Offsets | Lengths | Ids).values() for size in role.axes[:1]]
     sizes += [role.bounds[0] for role in space.having(Offsets).values()]
     sizes += [role.axes[-1] for name, role in space.having(Ids).items() if space.span_of_entry(name)]

@@ -87,7 +87,7 @@ class Expected:
         return [outcome.arguments.tensors()[name] for name in names]
 
     def as_pure(self) -> "Expected":
-        """The reference returns its results, also where a candidate writes them into arguments."""
+        """Return it without `result_in`, for judging the reference, which always returns its results."""
         return replace(self, operator=replace(self.operator, result_in=None))
 
     def writable(self) -> list[str]:

@@ -46,7 +46,8 @@ def mpfr_oracle(function: Callable[..., Any]) -> Oracle:
         exact = [gmpy2.mpfr(each, 64) for each in numbers]
         with _format(dtype):
             result = function(*exact)
-        return float(result[0] if function is gmpy2.lgamma else result)  # it adds gamma's sign
+        # gmpy2's lgamma returns a pair, of which the second is gamma's sign.
+        return float(result[0] if function is gmpy2.lgamma else result)
 
     return oracle
 

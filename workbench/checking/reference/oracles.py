@@ -52,7 +52,8 @@ def from_reference(reference: Function, call: Call, outputs: Tensors) -> Tensors
         return outputs
     if exact.form_fault(precise, outputs):
         return outputs
-    # One step from nearly every result is no rounding error: like nextafter, it depends on the format.
+    # If nearly every result is one step off, that is no rounding error. The function depends on the format,
+    # as nextafter does.
     errors = ulp.distance(outputs[0], precise[0])
     errors = errors[errors.isfinite() & ~outputs[0].isnan()]
     return outputs if len(errors) and errors.max() == 1 and errors.mean() > 0.75 else precise

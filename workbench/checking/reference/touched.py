@@ -49,7 +49,7 @@ def _written_parts(
 
 
 def _rows_with_a_gradient(expected: Expected, written: list[torch.Tensor | None]) -> dict[str, torch.Tensor]:
-    """Only the tensors of which some row has none are named."""
+    """Mark the rows that the outputs depend on, for each input that has unused rows."""
     call = expected.call.changed(incoming=None)
     leaves = {
         name: x.detach().requires_grad_()
@@ -76,7 +76,10 @@ def _rows_with_a_gradient(expected: Expected, written: list[torch.Tensor | None]
 def _needs_only(
     read: dict[str, torch.Tensor], expected: Expected, written: list[torch.Tensor | None]
 ) -> bool:
-    """A gradient is zero behind a rounding or a comparison too, so try other values in the other rows."""
+    """Confirm that the unmarked rows do not matter, by giving them other values.
+
+    A gradient is also zero behind a rounding or a comparison, so it is no proof by itself.
+    """
     call = expected.call.changed(incoming=None).copy().map(torch.Tensor.detach)
     for name, rows in read.items():
         x = call.tensors()[name]

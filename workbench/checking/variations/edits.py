@@ -66,7 +66,10 @@ class Recipe(NamedTuple):
 
 
 def _around(x: Tensor, shape: Iterable[int]) -> Tensor:
-    """The gaps hold NaNs, or for integers zeros, which a misread index can follow without a crash."""
+    """Make the buffer in which a strided view is to lie, full of NaNs.
+
+    For integers it holds zeros, so that a kernel which takes one for an index does not crash.
+    """
     return x.new_full(tuple(shape), torch.nan if x.is_floating_point() else 0)
 
 
@@ -108,20 +111,24 @@ def _sharper(t: Target) -> Tensor:
 
 
 def _far_below_zero(t: Target) -> Tensor:
-    """These lie below the usual paddings, and for a wider dtype beyond the range of float16 too."""
+    """Draw values below the usual paddings, and for a wider dtype beyond float16's range too."""
     sizes = 2e4 + 4e3 * (t.x.float().abs() / t.spread).clamp(max=8)
     return -sizes if t.x.dtype == torch.float16 else -4 * sizes
 
 
 def _hard(t: Target) -> Tensor:
-    """These sizes reach past where exp overflows, and stop where a cube would."""
+    """Draw sizes that reach past where exp overflows, and stop short of where a cube would."""
     reach = 10 if t.x.dtype == torch.float16 else 40
     exponents = torch.where(t.drawn(2, seed=1) > 0, t.drawn(16 * reach) / 8 - reach, t.drawn(64) / 8)
     return (t.drawn(11, seed=2) - 5).sign() * 2.0**exponents
 
 
 def _random_state(t: Target) -> Tensor | None:
-    """A module's first ones and zeros hide a kernel that ignores them. A variance stays positive."""
+    """Disturb a module's parameters.
+
+    Their initial ones and zeros would hide a kernel that ignores them. One that is positive, as a variance
+    is, stays so.
+    """
     if not t.x.is_floating_point():
         return None
     noise = t.drawn(1 << 20, seed=t.x.numel() + int((t.x > 0).sum())) / (1 << 20)

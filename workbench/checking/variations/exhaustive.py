@@ -98,7 +98,7 @@ def _closer_in_float64(sweep: Expected) -> bool:
 
 
 def _settle_worst(chunk: Expected, results: Tensors, worst_so_far: float) -> None:
-    """The screen never has the last word on a new worst error."""
+    """Have the oracle confirm each new worst error."""
     for errors in map(chunk.errors, results, chunk.outputs):
         runs = errors.nan_to_num(posinf=0).view(-1, _RUN).max(1)
         beyond = (runs.values > worst_so_far).nonzero().flatten()
@@ -122,7 +122,7 @@ def _settle_failures(chunk: Expected, results: Tensors) -> None:
 
 
 def _settle(chunk: Expected, positions: torch.Tensor) -> None:
-    """Write the oracle's results over the screen's."""
+    """Replace the reference's results at these positions with the oracle's."""
     if chunk.operator.oracle and len(positions):
         settled = oracles.from_oracle(
             chunk.operator.oracle, chunk.at(positions).call.args, chunk.reference.results

@@ -35,7 +35,10 @@ def far(name: str, origin: Origin, base: Mapping[str, int], device: str) -> Iter
 
 
 def _has_endless_sequences(origin: Origin, sizes: Mapping[str, int]) -> bool:
-    """A wide table of few pages repeats them, and so many equal terms round alike in any kernel's sum."""
+    """Say whether these sizes would make sequences too long to be a fair test.
+
+    A wide table of few pages repeats them, and so many equal terms round alike in any kernel's sum.
+    """
     bounds = [role.bounds[0] for role in origin.space.having(Lengths).values()]
     given = origin.space.sizes
     return any(each({**given, **sizes}) > max(_FAR["cuda"][0], 2 * each(given)) for each in bounds)

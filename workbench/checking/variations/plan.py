@@ -66,7 +66,7 @@ def tied_to_lengths(origin: Origin) -> set[str]:
 
 
 def _of_sequences(space: Space) -> dict[str, int]:
-    """Give the sizes that the lengths depend on, each with the most that a small call needs."""
+    """Map each size that the lengths depend on to the largest value that a small call needs."""
     found: dict[str, int] = {}
     for role in space.having(Offsets | Lengths).values():
         names = role.bounds[0].names
@@ -78,7 +78,10 @@ def _of_sequences(space: Space) -> dict[str, int]:
 
 
 def of_sizes(origin: Origin, base: Mapping[str, int], hints: Hints, device: str) -> Iterator[Variation]:
-    """Take the sizes in turn. Those that the variations of lengths change anyway share one turn."""
+    """Yield variations of one size at a time, taking the sizes in turn.
+
+    The sizes that the variations of lengths change anyway share one turn.
+    """
     of_sequences = _of_sequences(origin.space)
     factors = {name for names in _products(origin.space) for name in names}
 
@@ -152,7 +155,7 @@ def of_lengths(space: Space, hints: Hints) -> Iterator[tuple[Edit, ...]]:
 
 
 def of_layouts(space: Space, written: Collection[str]) -> Iterator[tuple[Edit, ...]]:
-    """A tensor that is `written` cannot be broadcast."""
+    """Yield edits of the tensors' layouts. A tensor that is `written` is never broadcast."""
     for targets in _together_and_apart(laid_out(space)):
         for name in ("transposed", "padded", "interleaved", "stepped", "permuted", "broadcast", "offset"):
             # Each declared layout rules out its own tensor, and not the edit of all the others.

@@ -174,7 +174,7 @@ class Search:
 
     def _far(self, name: str) -> Iterator[Trial]:
         """Try the largest value of a size that the interpreter has time for, and that the kernel accepts."""
-        # All the sizes together get the work of two long runs, which leaves time for the pairs.
+        # Together the sizes may take as long as two of the longest runs, which leaves time for the pairs.
         most_steps = self._trials.conditions.most_steps * min(1, 2 / len(self._sizes))
         for variation in far(name, self._origin, self._base, self._trials.device.type):
             if self._steering.expected_steps(name, variation.sizes[name]) > most_steps:
@@ -246,7 +246,10 @@ class Search:
         return (Variation(edits=tuple(each)) for each in edits if all(map(self._limits.allows, each)))
 
     def _pairs(self, queues: dict[str, deque[Variation]]) -> Iterator[Trial]:
-        """Each pair takes two variations that are still untried, or ones that passed once those run out."""
+        """Try two changes at once.
+
+        Each pair takes two variations that are still untried, or ones that passed once those run out.
+        """
         yield from (trial for each in queues.pop(STATE, ()) for trial in self._alone(each))
         tried: list[Variation] = []
         fruitless = 0
@@ -310,7 +313,7 @@ class Search:
             return variation
         sizes, name = dict(self._base), variation.about
         if name:
-            # Only a far size has made the others smaller than the base.
+            # A very large size comes with the others made smaller than the base, and they must stay so.
             sizes = {key: min(n, variation.sizes.get(key, n)) for key, n in sizes.items()}
             sizes[name] = _odd_multiple(variation.sizes[name], self._alignments.get(name, 0))
         return replace(variation, sizes=sizes)

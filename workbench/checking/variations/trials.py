@@ -129,7 +129,10 @@ class Trials:
         return Trial(variation, ending, cause, verdict, space, outcome, expected)
 
     def _judged(self, outcome: Outcome, expected: Expected, variation: Variation) -> tuple[Outcome, Verdict]:
-        """A full compile takes seconds, so it is only made for a failure that a GPU may have no room for."""
+        """Judge a run, and with no GPU also hold its launches to the target.
+
+        A full compile takes seconds, so it is only made for a failure that a GPU may have no room for.
+        """
         if self.device.type != "cpu":
             return outcome, judge(outcome, expected)
         verdict = judge(outcome := as_on_the_chip(outcome, self.function, fully=False), expected)

@@ -105,7 +105,10 @@ class Origin:
         return _with_layouts(space, late, fits)
 
     def _asked(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Only an error of the reference itself makes a call invalid. One of the checker must be seen."""
+        """Call the reference, and take its error to mean that the call is invalid.
+
+        An error in the checker's own code must not be hidden in that way, so only this call is guarded.
+        """
         try:
             return self.reference(*args, **kwargs)
         except torch.OutOfMemoryError:
@@ -133,7 +136,10 @@ class Origin:
 
 
 def _with_layouts(space: Space, layouts: list[Edit], fits: bool) -> Space:
-    """A broadcast changes values too, so the call is completed and tested again if it `fits` a signature."""
+    """Apply the edits of layout.
+
+    A broadcast changes values too, so the call is completed and tested again if it `fits` a signature.
+    """
     before = space.call
     for edit in layouts:
         space = replace(space, call=edits.applied(edit, space))

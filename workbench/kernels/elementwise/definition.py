@@ -164,7 +164,8 @@ class Definition(Configured):
             value = given.get(name, self.overrides.get(name, self.parameters[name].default))
             if value is inspect.Parameter.empty:
                 raise TypeError(f"{self.name} needs a value for its constexpr parameter {name!r}")
-            values[name] = getattr(value, "value", value)  # a default may be a tl.constexpr
+            # A default may be a `tl.constexpr`, whose value is wanted.
+            values[name] = getattr(value, "value", value)
         return values
 
 

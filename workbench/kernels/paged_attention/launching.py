@@ -19,7 +19,8 @@ _LARGEST_DIM = 256
 _VECTOR = 8
 # A token's position is an int32, and a tile or two is added to it.
 _LONGEST = 2**31 - 2**12
-# A warp merges this many shares in a step. Up to three steps are quicker than a meeting of two warps.
+# A warp merges this many shares in a step. Up to three steps by one warp are quicker than two warps that must
+# synchronise.
 _MERGED = 16
 _LEAST_HEADS, _MOST_TRANSPOSED, _MOST_HEADS = 8, 16, 32
 _WARPS = 4

@@ -56,7 +56,10 @@ def dense(x: Tensor) -> Tensor:
 
 
 def has_work(x: Tensor) -> bool:
-    """A tracer wants only the form of the results, and so does a meta tensor outside a dry run."""
+    """Say whether there is anything to launch.
+
+    A tracer wants only the form of the results, and so does a meta tensor outside a dry run.
+    """
     return not is_fake(x) and x.numel() > 0 and (not x.is_meta or is_dry_run())
 
 
@@ -127,7 +130,7 @@ def _constants(tiling: Tiling, dtype: torch.dtype, *facts: int) -> Constants:
 def _matrix(x: Tensor) -> tuple[Any, ...]:
     """Return the data, and then stride, size, ..., stride of the leading dimensions, fastest first."""
     if x.is_neg() or (x.stride(-1) != 1 and x.shape[-1] > 1):
-        # Read in place, each element would cost a whole sector.
+        # The rows are copied, since reading them where they lie would fetch a whole sector for each element.
         x = dense(x)
     steps: list[int] = []
     for size, stride in zip(x.shape[-2::-1], x.stride()[-2::-1], strict=True):

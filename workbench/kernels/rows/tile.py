@@ -213,7 +213,8 @@ def reduce(
             each = tl.arange(0, T.split)[None, :]
             terms = tl.load(start + each, tile.live & (each < spans), -math.inf if MAX else 0)
             if T.rows == 1:
-                # A scalar has no layout. Else each thread would spread the result over the whole tile.
+                # Reducing to a scalar avoids a layout. Otherwise each thread would hold the result for the
+                # whole tile.
                 terms = tl.full((1, 1), tl.max(terms) if MAX else tl.sum(terms), terms.dtype)
     return _along(terms, MAX)
 

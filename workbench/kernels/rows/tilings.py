@@ -40,7 +40,8 @@ def fitted(width: int, itemsize: int, threads: int, vectors: int) -> Tiling:
     """Make a tile of at most so many vectors, in which a thread loads one vector of each chunk."""
     vector = VECTOR_BYTES // itemsize
     block = max(vector, next_power_of_2(width))
-    # Three quarter blocks waste less, as long as each is a whole load of a warp.
+    # Three blocks of a quarter of the size waste fewer lanes, as long as each is still a whole load of a
+    # warp.
     if 4 * width <= 3 * block and block >= 128 * vector:
         block //= 4
     block = min(block, threads * vector)

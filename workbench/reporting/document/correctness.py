@@ -82,7 +82,7 @@ def _tried(rows: pd.DataFrame) -> str:
 
 
 def _worst_case(rows: pd.DataFrame) -> dict[str, str]:
-    """A wrong kernel gets no figure, since that of its passing cases would flatter it."""
+    """Give the worst error with its case. A wrong kernel gets none, as its right cases would flatter it."""
     passed = _checked(rows)
     if (errors := own_errors(passed).dropna()).empty or counts(rows)[WRONG]:
         return {}
@@ -101,7 +101,7 @@ def case_name(row: Any, several_operators: bool) -> str:
 
 
 def own_errors(rows: pd.DataFrame) -> pd.Series:
-    """The `ulp` column is not a result's own, since it takes in the hard inputs of its dtype."""
+    """Return each result's own errors. The `ulp` column also takes in its dtype's hard inputs."""
     return pd.Series([_error(each.get("candidate")) for each in rows.accuracy], rows.index, float)
 
 
@@ -123,7 +123,7 @@ def worst_error(rows: pd.DataFrame) -> str:
 
 
 def _tolerance(row: Any) -> str:
-    """An older record lacks the outputs' names, or the tolerance, or the contract too."""
+    """Word a result's tolerance. An older record may lack it, its outputs' names or its contract."""
     if limit := row.tolerance or _declared_limit(row):
         return "by output: " * ("; " in limit and ": " not in limit) + limit
     if not row.accuracy["candidate"]["misrounded"]:

@@ -99,7 +99,7 @@ def _sizes_that_ran(rows: pd.DataFrame) -> str:
 
 
 def _unfinished(rows: pd.DataFrame, manifest: Manifest) -> list[str]:
-    """A run may have died in any iteration, and the counts cover only the last."""
+    """Describe the runs that did not finish, in any iteration. The counts only cover the last."""
     lines = []
     for (iteration, platform), own in rows[rows.interrupted].groupby(["iteration", "platform"], sort=False):
         died, missing = own[own.status != MISSING], int((own.status == MISSING).sum())
@@ -122,7 +122,10 @@ def _published(rows: pd.DataFrame) -> str:
 
 
 def _commands(frame: pd.DataFrame, study: str, logs: Path | None) -> str:
-    """A result from a live notebook names no command, and a script chooses its own logs."""
+    """List the commands that reproduce the study.
+
+    A result from a live notebook names no command, and a script chooses its own logs.
+    """
 
     def with_logs(command: str) -> str:
         ours, dashes, scripts = command.partition(" -- ")
@@ -136,7 +139,7 @@ def _commands(frame: pd.DataFrame, study: str, logs: Path | None) -> str:
 
 
 def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) -> list[dict[str, Any]]:
-    """The problems of the `final` results head the report, and are not repeated."""
+    """Describe each iteration. The problems of the `final` results head the report, and are left out."""
     notes = {each.name: each.note for each in manifest.iterations}
     previous_ratios: dict[tuple[str, str], pd.Series] = {}
     previous_source = ""

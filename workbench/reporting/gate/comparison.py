@@ -117,7 +117,7 @@ def _read(logs: Path, studies: Sequence[str], project: Project | None = None) ->
 
 
 def _unrecorded(side: _Side) -> Iterator[str]:
-    """Without this, an earlier iteration would be compared in place of the last."""
+    """Name a last iteration that has no record, or an earlier one would be compared in its place."""
     reached = side.rows.groupby(["study", "base_operator"]).order.max().to_dict()
     for study, manifest in side.manifests.items():
         iterations = manifest.iterations

@@ -58,7 +58,7 @@ def _speed(row: Any, had: bool, min_ratio: float | None, noise: float) -> Findin
     if row.against != row.against_before:
         baselines = f"{row.against} here and {row.against_before} in the base"
         return Finding("another baseline", True, f"{baselines}; time both sides against one")
-    # A base from before its case named its sizes says nothing about them.
+    # Older logs may not name a case's sizes, and then a change of them cannot be told.
     work = [*_WORK, *["sizes"] * bool(row.sizes and row.sizes_before)]
     if changed := [name for name in work if getattr(row, name) != getattr(row, f"{name}_before")]:
         return Finding("another case", True, f"its {' and '.join(changed)} changed under the same name")

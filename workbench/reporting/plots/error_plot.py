@@ -44,7 +44,10 @@ def close_up(title: str, frame: pd.DataFrame) -> Plot:
 
 
 def _spread(x: np.ndarray) -> np.ndarray:
-    """Place each sign by exponent, drawn out near 1, so one axis holds both 1e-300 and the roots near 2."""
+    """Map inputs to an axis on which both 1e-300 and the roots near 2 can be seen.
+
+    Each sign is laid out by exponent, and the region near 1 is stretched.
+    """
     exponent = np.log2(np.maximum(abs(x), 2.0**-1074))
     return np.sign(x) * (np.arcsinh(exponent / 2) + np.arcsinh(1100 / 2))
 

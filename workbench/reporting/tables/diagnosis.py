@@ -73,7 +73,7 @@ def _bound(f: Figures) -> tuple[str, str, str]:
 
 
 def _faults(f: Figures, bound: str) -> Iterator[str]:
-    """The gravest first."""
+    """List the likely causes of slowness, the gravest first."""
     traffic, waiting = f["bytes_moved"] / f["bytes_needed"], bound in ("memory", "latency", "memory pipe")
     spills = f["spill_bytes"] > 0.1 * f["bytes_needed"]
     diverges = f["active_lanes"] < 24

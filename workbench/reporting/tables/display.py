@@ -20,7 +20,8 @@ _HEADER = "position:sticky;top:0;background:var(--jp-layout-color1,Canvas)"
 MOST_ROWS = 1000
 _LONG = 24
 _ONE_LINE = 16
-NO_MATH = "tex2jax_ignore mathjax_ignore"  # or MathJax would read a user's dollar signs
+# These classes keep MathJax from reading a user's dollar signs as mathematics.
+NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
 class Results(pd.DataFrame):
