@@ -40,11 +40,11 @@ def rows(module: Any) -> dict[str, Callable[[], Callable[[], Any]]]:
         return partial(module.copysign, x, memory[: len(x), None])
 
     matrix, gains = memory[: 64 * ELEMENTS].view(64, -1).clone().requires_grad_(), a.clone().requires_grad_()
-    target, one = torch.arange(64, device="cuda"), memory[0]
+    target, one, incoming = torch.arange(64, device="cuda"), memory[0], torch.rand_like(matrix)
 
     def norm_step() -> Any:
         y = ops.rms_norm(matrix, gains) if module is ops else functional.rms_norm(matrix, (ELEMENTS,), gains)
-        return torch.autograd.grad(y, (matrix, gains), matrix)
+        return torch.autograd.grad(y, (matrix, gains), incoming)
 
     def loss_step() -> Any:
         loss = (ops if module is ops else functional).cross_entropy(matrix, target)

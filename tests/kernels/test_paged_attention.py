@@ -135,3 +135,9 @@ def test_its_error_is_below_that_of_flash_attention():
     exact = reference(q.double(), *rest)
     ours, flash = ops.paged_attention(q, *rest), on_a_dense_copy(BACKENDS["flash"], q, *rest)()
     assert (ours - exact).norm() <= (flash - exact).norm()
+
+
+def test_a_check_of_it_is_varied_as_any_kernels_is():
+    example = batch(CPU, 2, 2, 1, 32, 16, 5, 20)
+    verdict = wb.check(ops.paged_attention, reference, example=example, budget=2)
+    assert verdict and sum(verdict.variations.values()) == 2

@@ -15,6 +15,7 @@ from triton.runtime import KernelInterface
 
 from workbench.backend.ahead_of_time import compile_call
 from workbench.backend.device import chip_of
+from workbench.backend.launches import observing
 from workbench.backend.operators import Intercepting
 from workbench.backend.patching import patched
 from workbench.backend.torch_compat import enter_operator, pytree, uncompiled
@@ -127,7 +128,8 @@ def _launches() -> Iterator[list[Any]]:
     # While any hook is set, the engine too launches through Triton's public path.
     knobs.runtime.launch_enter_hook.add(id)
     try:
-        with patched(CompiledKernel, "launch_metadata", note):
+        # An observer keeps row-wise operators from replaying, which would spell the same grid otherwise.
+        with patched(CompiledKernel, "launch_metadata", note), observing(lambda _, proceed: proceed()):
             yield launches
     finally:
         knobs.runtime.launch_enter_hook.remove(id)

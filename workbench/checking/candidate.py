@@ -54,7 +54,8 @@ class Candidate:
         code.
         """
         ours = getattr(getattr(self.function, "func", self.function), "__module__", None) == "workbench.ops"
-        return ours or isinstance(self.function, Elementwise) or is_compiled(self.function)
+        is_elementwise = isinstance(self.function, Elementwise) or (ours and bool(self.source.configured))
+        return is_elementwise or is_compiled(self.function)
 
 
 @dataclass(frozen=True)

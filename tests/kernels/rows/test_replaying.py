@@ -1,5 +1,7 @@
 """A recorded call makes the launches that its launcher would."""
 
+import gc
+import weakref
 from functools import partial
 
 import pytest
@@ -28,6 +30,20 @@ def test_a_replay_launches_on_the_new_tensors(monkeypatch):
     pointers = (weight.data_ptr(), y.data_ptr(), scales.data_ptr())
     [launch] = launched
     assert replayed == [(launch.programs, (other.data_ptr(), 40), (*pointers, *launch.args[4:]))]
+
+
+def test_a_recording_keeps_no_tensor_alive(monkeypatch):
+    monkeypatch.setattr(gpu, "direct", lambda *_: None)
+    x = torch.randn(5, 32)
+    with interpreting(), observing(lambda *_: None):
+        gc.disable()
+        try:
+            (y, _), replay = recorded(LAUNCHER, (x, None, 0.5, x.dtype))
+            references = [weakref.ref(x), weakref.ref(y)]
+            del x, y
+            assert replay and [each() for each in references] == [None, None]
+        finally:
+            gc.enable()
 
 
 def test_both_passes_of_both_operators_can_be_replayed(monkeypatch):

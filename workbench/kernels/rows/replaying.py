@@ -6,6 +6,7 @@ did nothing but allocate tensors and launch kernels, later calls do just that, t
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -40,7 +41,8 @@ def replaying(launcher: Callable[..., Any]) -> Callable[..., Any]:
         form = tuple([_form(x) if type(x) in PLAIN else x for x in arguments])
         if replay := replays.get(form):
             return replay(*arguments)
-        if form in seen and form not in replays:
+        # A recording could not tell apart the two uses of a tensor that is given twice.
+        if form in seen and form not in replays and _are_distinct(arguments):
             result, replays[form] = recorded(launcher, arguments)
             return result
         if len(seen) >= _MOST_FORMS:
@@ -50,6 +52,11 @@ def replaying(launcher: Callable[..., Any]) -> Callable[..., Any]:
         return launcher(*arguments)
 
     return call
+
+
+def _are_distinct(arguments: Sequence[Any]) -> bool:
+    addresses = [x.data_ptr() for x in arguments if isinstance(x, Tensor)]
+    return len(set(addresses)) == len(addresses)
 
 
 def _form(x: Tensor) -> tuple[Any, ...]:
@@ -82,16 +89,13 @@ def recorded(launcher: Callable[..., Any], arguments: Sequence[Any]) -> tuple[An
     if computes:
         return result, None
     try:
-        return result, _written_out(arguments, made, launched, result)
+        return result, _written_out([*arguments, *made], len(arguments), launched, result)
     except _Unrepeatable:
         return result, None
 
 
 def _written_out(
-    arguments: Sequence[Any],
-    made: Sequence[Tensor],
-    launched: Sequence[tuple[launches.Launch, Any]],
-    result: Any,
+    known: Sequence[Any], given: int, launched: Sequence[tuple[launches.Launch, Any]], result: Any
 ) -> Replay:
     """Write the replay as straight code, since loops over the arguments would double its cost. For example:
 
@@ -100,30 +104,31 @@ def _written_out(
         c1(c2, x0.data_ptr(), (x2.data_ptr(), c3))
         return x2
     """
-    known, scope = [*arguments, *made], dict[str, Any]()
-
-    def spelt(value: Any, suffix: str = "") -> str:
-        if isinstance(value, tuple):
-            return "(" + "".join(f"{spelt(each, suffix)}, " for each in value) + ")"
-        if not isinstance(value, Tensor):
-            scope[name := f"c{len(scope)}"] = value
-            return name
-        # A tensor that was given twice, or is part of another, cannot be found again in a later call.
-        if len(positions := [i for i, each in enumerate(known) if _is_same(each, value)]) != 1:
-            raise _Unrepeatable
-        return f"x{positions[0]}{suffix}"
-
-    lines = [f"def replay({', '.join(f'x{i}' for i in range(len(arguments)))}):"]
-    for x in made:
-        lines.append(
-            f"{spelt(x)} = {spelt(torch_compat.allocator(x.shape, x.stride(), x.dtype, x.device))}()"
-        )
+    scope: dict[str, Any] = {}
+    spelt = partial(_spelt, known, scope)
+    lines = [f"def replay({', '.join(f'x{i}' for i in range(given))}):"]
+    for x in known[given:]:
+        allocate = torch_compat.allocator(x.shape, x.stride(), x.dtype, x.device)
+        lines.append(f"{spelt(x)} = {spelt(allocate)}()")
     for launch, compiled in launched:
         first, *rest = launch.arguments.values()
-        given = spelt((launch.programs, first, tuple(rest)), ".data_ptr()")
-        lines.append(f"{spelt(gpu.direct(compiled, arguments[0].get_device()))}{given}")
+        arguments = spelt((launch.programs, first, tuple(rest)), ".data_ptr()")
+        lines.append(f"{spelt(gpu.direct(compiled, known[0].get_device()))}{arguments}")
     exec("\n    ".join([*lines, f"return {spelt(result)}"]), scope)
     return scope["replay"]
+
+
+def _spelt(known: Sequence[Any], scope: dict[str, Any], value: Any, suffix: str = "") -> str:
+    """Spell a tensor by its place among the `known`, and any other value as a new name in `scope`."""
+    if isinstance(value, tuple):
+        return "(" + "".join(f"{_spelt(known, scope, each, suffix)}, " for each in value) + ")"
+    if not isinstance(value, Tensor):
+        scope[name := f"c{len(scope)}"] = value
+        return name
+    # A tensor that is part of another cannot be found again in a later call.
+    if len(positions := [i for i, each in enumerate(known) if _is_same(each, value)]) != 1:
+        raise _Unrepeatable
+    return f"x{positions[0]}{suffix}"
 
 
 def _is_same(known: Any, x: Tensor) -> bool:
