@@ -9,6 +9,8 @@ import workbench as wb
 from benchmarks.faults.structured.signatures import paged_decode
 from benchmarks.paged_attention import BACKENDS, batch, on_a_dense_copy
 from workbench import ops
+from workbench.backend.ahead_of_time import compile_call
+from workbench.backend.device import chip_named
 from workbench.kernels.paged_attention import kernels
 
 CPU = torch.device("cpu")
@@ -141,3 +143,23 @@ def test_a_check_of_it_is_varied_as_any_kernels_is():
     example = batch(CPU, 2, 2, 1, 32, 16, 5, 20)
     verdict = wb.check(ops.paged_attention, reference, example=example, budget=2)
     assert verdict and sum(verdict.variations.values()) == 2
+
+
+def shifted(x):
+    return torch.cat([x.flatten()[:1], x.flatten()])[1:].view(x.shape)
+
+
+@pytest.mark.parametrize(("position", "group", "dim"), [(0, 4, 128), (1, 4, 128), (2, 32, 128), (1, 2, 33)])
+def test_tensors_may_start_inside_a_vector(position, group, dim, device):
+    given = list(batch(device, 2, group, 1, dim, 16, 70, 150))
+    given[position] = shifted(given[position])
+    assert_right(*given)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("position", "has_wgmma"), [(0, True), (1, False)])
+def test_only_caches_in_whole_vectors_get_wgmma(position, has_wgmma):
+    given = [x.to("meta") for x in batch(CPU, 2, 32, 1, 128, 16, 16, 16)]
+    given[position] = shifted(given[position])
+    (_, attend), _ = compile_call(lambda: ops.paged_attention(*given), chip_named("sm_90"))[1]
+    assert ("wgmma" in attend.kernel.asm["ptx"]) == has_wgmma

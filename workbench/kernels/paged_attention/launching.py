@@ -61,6 +61,11 @@ def _resident(wide: int, heads: int) -> int:
     return 4 if heads == _LEAST_HEADS else 3
 
 
+def _is_in_vectors(x: Tensor) -> bool:
+    """Say whether each row along the last dimension is made of whole vectors of 16 bytes."""
+    return math.gcd(rows.address(x) // x.itemsize, x.shape[-1], *x.stride()[:-1]) % _VECTOR == 0
+
+
 @rows.operator
 def paged_attention(
     q: Tensor,
@@ -75,10 +80,15 @@ def paged_attention(
     if not rows.has_work(q):
         return out
     (seqs, heads, dim), (_, page, kv_heads, _) = q.shape, k_cache.shape
-    q = q if q[0].is_contiguous() and not q.is_neg() else rows.dense(q)
+    if q.is_neg() or not q[0].is_contiguous() or (dim % _VECTOR == 0 and not _is_in_vectors(q)):
+        q = torch.empty_like(out).copy_(q)
     block_table = block_table if block_table.stride(1) == 1 else block_table.contiguous()
     group, wide = heads // kv_heads, max(16, triton.next_power_of_2(dim))
-    in_a_tile = min(max(_LEAST_HEADS, triton.next_power_of_2(group)), 4096 // wide, _MOST_HEADS)
+    # On Hopper, Triton 3.6 gives wrong results for a wgmma on keys that came through registers, as they do
+    # unless they lie in whole vectors. So other caches get a tile with too few rows for wgmma.
+    in_vectors = _is_in_vectors(k_cache) and _is_in_vectors(v_cache)
+    most_heads = _MOST_HEADS if in_vectors else _MOST_TRANSPOSED
+    in_a_tile = min(max(_LEAST_HEADS, triton.next_power_of_2(group)), 4096 // wide, most_heads)
     across = kv_heads * triton.cdiv(group, in_a_tile)
     shares = max(1, _resident(wide, in_a_tile) * processors(q.device) // across)
     capacity = min(block_table.shape[1] * page, _LONGEST) if len(k_cache) else 0
@@ -89,7 +99,7 @@ def paged_attention(
     k, v = ((cache, *(stride // vector for stride in cache.stride()[:3])) for cache in (k_cache, v_cache))
     partials = q.new_empty(shares, 2, heads, wide + kernels.STATISTICS.value, dtype=torch.float32)
     owners = q.new_empty(shares, 2, dtype=torch.int32)
-    block, is_transposed = min(64, 8192 // wide), in_a_tile <= _MOST_TRANSPOSED
+    block, is_transposed = min(64, 8192 // wide), in_vectors and in_a_tile <= _MOST_TRANSPOSED
     constants = _constants(
         page, dim, wide, in_a_tile, block, vector, overlaps_launches(q.device), is_transposed
     )

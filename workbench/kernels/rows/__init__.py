@@ -14,7 +14,7 @@ with `tl.sum`. A kernel that reads a long row only once sets `walks`, and loops 
 """
 
 from workbench.kernels.rows.columns import column_sums
-from workbench.kernels.rows.launching import Grid, dense, follow, has_work, kernel, launch, real
+from workbench.kernels.rows.launching import Grid, address, dense, follow, has_work, kernel, launch, real
 from workbench.kernels.rows.registration import (
     FLOATS,
     differentiable,
@@ -29,6 +29,7 @@ __all__ = [
     "FLOATS",
     "Grid",
     "Tiling",
+    "address",
     "column_sums",
     "dense",
     "differentiable",

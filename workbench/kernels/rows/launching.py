@@ -79,8 +79,8 @@ class Grid:
             self.groups = min(self.groups, max(1, processors(x.device) // self.spans))
         self.vector = gcd(VECTOR_BYTES // x.itemsize, self.width)
         for data, *steps in self.matrices:
-            self.vector = gcd(self.vector, _address(data) // data.itemsize, *steps[::2])
-        self.flat = all(m[0].is_contiguous() and _address(m[0]) % VECTOR_BYTES == 0 for m in self.matrices)
+            self.vector = gcd(self.vector, address(data) // data.itemsize, *steps[::2])
+        self.flat = all(m[0].is_contiguous() and address(m[0]) % VECTOR_BYTES == 0 for m in self.matrices)
 
     def partials(self, width: int) -> Tensor:
         """Allocate a row for each program down the matrix."""
@@ -141,5 +141,6 @@ def _matrix(x: Tensor) -> tuple[Any, ...]:
     return (x, *(steps[:-1] or [0]))
 
 
-def _address(x: Tensor) -> int:
+def address(x: Tensor) -> int:
+    """Return where a tensor starts. A meta tensor has no address, so its storage is taken to be aligned."""
     return int(x.storage_offset()) * x.itemsize if x.is_meta else x.data_ptr()
