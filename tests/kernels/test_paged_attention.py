@@ -11,7 +11,7 @@ from benchmarks.paged_attention import BACKENDS, batch, on_a_dense_copy
 from workbench import ops
 from workbench.backend.ahead_of_time import compile_call
 from workbench.backend.device import chip_named
-from workbench.kernels.paged_attention import kernels
+from workbench.kernels.paged_attention import kernels, launching
 
 CPU = torch.device("cpu")
 
@@ -51,6 +51,8 @@ def with_garbage(q, k, v, table, lengths):
         ((4, 7, 1, 80, 1, 0, 150), torch.float16, {"scale": -0.3}),
         ((3, 40, 1, 96, 5, 100, 200), torch.bfloat16, {"window": 70}),
         ((2, 40, 2, 256, 48, 1, 100), torch.bfloat16, {}),
+        ((3, 8, 8, 80, 3, 0, 40), torch.bfloat16, {"window": 29}),
+        ((2, 18, 6, 96, 16, 30, 100), torch.float16, {}),
         ((3, 3, 3, 36, 7, 1, 90), torch.float16, {"window": 1}),
     ],
     ids=str,
@@ -67,6 +69,23 @@ def test_results_are_the_exact_ones_rounded(sizes, dtype, options, device):
 def test_every_cut_of_the_batch_into_shares(lengths, window):
     q, k, v, table, _ = batch(CPU, len(lengths), 4, 2, 32, 16, 400, 400)
     assert_right(q, k, v, table.long(), torch.tensor(lengths), window=window)
+
+
+@pytest.mark.parametrize("shares", [2, 4, 5, 16, 17, 64, 65, 258])
+def test_a_sequence_is_merged_from_any_number_of_shares(shares, device, monkeypatch):
+    monkeypatch.setattr(launching, "processors", lambda _: shares)
+    monkeypatch.setattr(launching, "_resident", lambda *_: 1)
+    assert_right(*batch(device, 1, 5, 1, 128, 16, 64 * shares - 70, 64 * shares - 70))
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_value_that_is_not_finite_reaches_only_its_own_heads(value, device):
+    q, k, v, table, lengths = batch(device, 3, 8, 4, 96, 16, 20, 60)
+    want = ops.paged_attention(q, k, v, table, lengths)
+    v[table[1, 0], 3, 2, 7] = value
+    got = ops.paged_attention(q, k, v, table, lengths)
+    assert (~got.isfinite()).nonzero().tolist() == [[1, 4, 7], [1, 5, 7]]
+    assert torch.equal(got[got.isfinite()], want[got.isfinite()])
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ with `tl.sum`. A kernel that reads a long row only once sets `walks`, and loops 
 """
 
 from workbench.kernels.rows.columns import column_sums
-from workbench.kernels.rows.launching import Grid, address, dense, follow, has_work, kernel, launch, real
+from workbench.kernels.rows.launching import Grid, dense, follow, has_work, kernel, launch, real, vector_of
 from workbench.kernels.rows.registration import (
     FLOATS,
     differentiable,
@@ -23,13 +23,13 @@ from workbench.kernels.rows.registration import (
     refuse_transforms,
     require,
 )
-from workbench.kernels.rows.tilings import Tiling, fitted, persistent, walked, whole
+from workbench.kernels.rows.tilings import VECTOR_BYTES, Tiling, fitted, persistent, walked, whole
 
 __all__ = [
     "FLOATS",
+    "VECTOR_BYTES",
     "Grid",
     "Tiling",
-    "address",
     "column_sums",
     "dense",
     "differentiable",
@@ -44,6 +44,7 @@ __all__ = [
     "real",
     "refuse_transforms",
     "require",
+    "vector_of",
     "walked",
     "whole",
 ]

@@ -77,9 +77,7 @@ class Grid:
         self.groups = -(-self.count // tiling.rows)
         if tiling.stages:
             self.groups = min(self.groups, max(1, processors(x.device) // self.spans))
-        self.vector = gcd(VECTOR_BYTES // x.itemsize, self.width)
-        for data, *steps in self.matrices:
-            self.vector = gcd(self.vector, address(data) // data.itemsize, *steps[::2])
+        self.vector = gcd(*(vector_of(data, *steps[::2]) for data, *steps in self.matrices))
         self.flat = all(m[0].is_contiguous() and address(m[0]) % VECTOR_BYTES == 0 for m in self.matrices)
 
     def partials(self, width: int) -> Tensor:
@@ -139,6 +137,11 @@ def _matrix(x: Tensor) -> tuple[Any, ...]:
         elif size > 1:
             steps += (stride, size)
     return (x, *(steps[:-1] or [0]))
+
+
+def vector_of(x: Tensor, *strides: int) -> int:
+    """Return the most elements, up to a vector's, that divide the width of these rows and their addresses."""
+    return gcd(VECTOR_BYTES // x.itemsize, x.shape[-1], address(x) // x.itemsize, *strides)
 
 
 def address(x: Tensor) -> int:

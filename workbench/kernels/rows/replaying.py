@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from workbench.backend import gpu, launches, torch_compat
 from workbench.backend.operators import Intercepting, name_of
+from workbench.kernels.rows.tilings import VECTOR_BYTES
 
 Replay = Callable[..., Any]
 
@@ -20,8 +21,6 @@ Replay = Callable[..., Any]
 PLAIN = (Tensor, nn.Parameter)
 
 _MOST_FORMS = 1024
-# Triton compiles another kernel for a pointer that this does not divide.
-_ALIGNMENT = 16
 _ALLOCATORS = ("empty", "new_empty", "empty_like", "empty_strided")
 
 
@@ -60,7 +59,8 @@ def _are_distinct(arguments: Sequence[Any]) -> bool:
 
 
 def _form(x: Tensor) -> tuple[Any, ...]:
-    return x.shape, x.stride(), x.dtype, x.get_device(), x.data_ptr() % _ALIGNMENT, x.is_neg()
+    """Triton compiles another kernel for a pointer that starts inside a vector."""
+    return x.shape, x.stride(), x.dtype, x.get_device(), x.data_ptr() % VECTOR_BYTES, x.is_neg()
 
 
 def recorded(launcher: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, Replay | None]:
