@@ -53,6 +53,8 @@ def with_garbage(q, k, v, table, lengths):
         ((2, 40, 2, 256, 48, 1, 100), torch.bfloat16, {}),
         ((3, 8, 8, 80, 3, 0, 40), torch.bfloat16, {"window": 29}),
         ((2, 18, 6, 96, 16, 30, 100), torch.float16, {}),
+        ((2, 71, 1, 64, 16, 60, 140), torch.bfloat16, {}),
+        ((2, 24, 2, 32, 16, 60, 140), torch.bfloat16, {}),
         ((3, 3, 3, 36, 7, 1, 90), torch.float16, {"window": 1}),
     ],
     ids=str,
@@ -71,11 +73,11 @@ def test_every_cut_of_the_batch_into_shares(lengths, window):
     assert_right(q, k, v, table.long(), torch.tensor(lengths), window=window)
 
 
-@pytest.mark.parametrize("shares", [2, 4, 5, 16, 17, 64, 65, 258])
+@pytest.mark.parametrize("shares", [2, 4, 6, 16, 18, 66])
 def test_a_sequence_is_merged_from_any_number_of_shares(shares, device, monkeypatch):
-    monkeypatch.setattr(launching, "processors", lambda _: shares)
-    monkeypatch.setattr(launching, "_resident", lambda *_: 1)
-    assert_right(*batch(device, 1, 5, 1, 128, 16, 64 * shares - 70, 64 * shares - 70))
+    monkeypatch.setattr(launching, "processors", lambda _: shares // 2)
+    for length in (64 * shares - 70, max(1, 64 * shares - 134)):
+        assert_right(*batch(device, 1, 5, 1, 128, 16, length, length))
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])

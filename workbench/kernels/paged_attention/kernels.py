@@ -64,19 +64,19 @@ def _over_keys(
     """Return each head's weighted sum of the values, its largest score and the sum of its weights.
 
     A tile of keys has a row for each token and KV head. `is_read` says which of those rows to load, and
-    `pairs` which of them belong to each query head.
+    `pairs` which of them belong to each row of the query.
 
-    Tensor cores take weights of 16 bits. So the values are multiplied twice: by the rounded weights, and by
-    what the rounding lost.
+    Tensor cores take weights of 16 bits, so the values are multiplied by the rounded weights and also by what
+    the rounding lost. A few heads leave the product room for both, and each head is in the query twice. Many
+    heads take a second product.
     """
-    peak = tl.full((T.heads,), LOWEST, tl.float32)
+    ROWS: tl.constexpr = query.shape[0]
+    peak = tl.full((ROWS,), LOWEST, tl.float32)
     if T.transposed:
         # The keys are spread over the warps, so their weights are only summed after the loop.
-        sums = tl.zeros((T.block, T.heads), tl.float32)
-        totals = tl.zeros((T.wide, T.heads), tl.float32)
+        sums, totals = tl.zeros((T.block, ROWS), tl.float32), tl.zeros((T.wide, ROWS), tl.float32)
     else:
-        sums = tl.zeros((T.heads,), tl.float32)
-        totals = tl.zeros((T.heads, T.wide), tl.float32)
+        sums, totals = tl.zeros((ROWS,), tl.float32), tl.zeros((ROWS, T.wide), tl.float32)
     lanes = tl.arange(0, T.block) // T.kv_heads
     # Page ids are loaded one tile ahead, so that all of the pipeline's stages go to the keys and values.
     coming = tl.load(pages + (begin + lanes).to(tl.uint32) // T.page, begin + lanes < stop, 0)
@@ -90,9 +90,9 @@ def _over_keys(
             scores = tl.where((token < stop)[:, None] & pairs, tl.dot(keys, query.T) * scale, -INFINITY)
             grown = tl.maximum(peak, tl.max(scores, 0))
             weights, shrink = tl.exp2(scores - grown[None, :]), tl.exp2(peak - grown)[None, :]
-            rounded = weights.to(keys.dtype)
-            totals = tl.dot(values.T, (weights - rounded).to(keys.dtype), totals * shrink)
-            totals, sums = tl.dot(values.T, rounded, totals), sums * shrink + weights
+            lost = weights - weights.to(keys.dtype).to(tl.float32)
+            both = tl.where(tl.arange(0, ROWS)[None, :] % 2 == 0, weights, lost).to(keys.dtype)
+            totals, sums = tl.dot(values.T, both, totals * shrink), sums * shrink + weights
         else:
             scores = tl.where((token < stop)[None, :], tl.dot(query, keys.T) * scale, -INFINITY)
             grown = tl.maximum(peak, tl.max(scores, 1))
@@ -102,7 +102,9 @@ def _over_keys(
             totals, sums = tl.dot(rounded, values, totals), sums * shrink + tl.sum(weights, 1)
         peak = grown
     if T.transposed:
-        totals, sums = totals.T, tl.sum(sums, 0)
+        totals = tl.sum(totals.reshape(T.wide, T.heads, 2), 2).T
+        peak = tl.max(peak.reshape(T.heads, 2), 1)
+        sums = tl.sum(tl.sum(sums, 0).reshape(T.heads, 2), 1) / 2
     return totals, peak, sums
 
 
@@ -148,17 +150,19 @@ def attend(
     keys = (k[0] + kv_head.to(tl.int64) * k[3] * T.vector, k[1], k[2], k[3])
     values = (v[0] + kv_head.to(tl.int64) * v[3] * T.vector, v[1], v[2], v[3])
     dim, heads = tl.arange(0, T.wide)[None, :], kv_heads * group
+    COPIES: tl.constexpr = 2 if T.transposed else 1
     member = part * T.heads + tl.arange(0, T.heads)
+    in_query = part * T.heads + tl.arange(0, COPIES * T.heads) // COPIES
     head, members = kv_head * group + member, T.kv_heads * group
     of_row = tl.arange(0, T.block) % T.kv_heads
-    pairs = (of_row[:, None] == (member // group)[None, :]) | (T.kv_heads == 1)
+    pairs = (of_row[:, None] == (in_query // group)[None, :]) | (T.kv_heads == 1)
     cut_seq, first_share, last_share, alone = 0, 0, 0, -1
     while base < high and low < high:
         start, end, cost = _span(lengths, seq, T.tokens)
         begin = start + tl.maximum(low - base, 0) * T.tokens
         stop = tl.minimum(start + tl.minimum(high - base, cost) * T.tokens, end)
-        rows = q + seq.to(tl.int64) * q_stride * T.vector + head * T.dim
-        query = tl.load(rows[:, None] + dim, (member < members)[:, None] & (dim < T.dim), 0)
+        rows = q + seq.to(tl.int64) * q_stride * T.vector + (kv_head * group + in_query) * T.dim
+        query = tl.load(rows[:, None] + dim, (in_query < members)[:, None] & (dim < T.dim), 0)
         pages = block_table + seq.to(tl.int64) * table_stride
         is_read = (alone < 0) | (of_row == alone)
         result, peak, whole = _over_keys(query, pairs, is_read, keys, values, pages, begin, stop, scale, T)

@@ -1,4 +1,4 @@
-"""Checking the arguments of paged attention, choosing its tiles, and launching it."""
+"""Checking the arguments of paged attention, and launching it."""
 
 import math
 from dataclasses import dataclass
@@ -14,40 +14,32 @@ from torch import Tensor
 from workbench.backend.device import overlaps_launches, processors
 from workbench.kernels import rows
 from workbench.kernels.paged_attention import kernels, merging
+from workbench.kernels.paged_attention.tiling import WARPS, tiling_for
 
 _LARGEST_DIM = 256
 _VECTOR = rows.VECTOR_BYTES // 2
 # A token's position is an int32, and a tile or two is added to it.
 _LONGEST = 2**31 - 2**12
-_LINE = 128 // 2  # A cache line holds this many elements.
-# Each product is one wgmma if the heads are its 16 columns, or its 64 rows.
-_FEW_HEADS, _MANY_HEADS = 16, 64
-_REGISTERS = 65536
-_WARPS = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Constants:
-    """A kernel's `T`.
+    """A kernel's `T`, which has the fields of its Tiling too.
 
-    dim, wide: the size of a head, and the power of two that holds it.
-    heads, block: the query heads and the keys of one tile.
-    tokens, kv_heads: those keys are of so many tokens, and of so many neighbouring KV heads.
+    tokens: those of one tile.
     vector: so many elements divide every stride, and strides are passed in this unit.
     early: whether the merge may be launched while this kernel still runs.
-    transposed: whether keys are the rows of each product. Hopper's wgmma wants 64 rows, and reads its
-        operands straight from shared memory, so this is faster unless the heads fill those rows themselves.
     """
 
     page: int
     dim: int
+    tokens: int
+    vector: int
+    early: bool
     wide: int
     heads: int
     block: int
-    tokens: int
     kv_heads: int
-    vector: int
-    early: bool
     transposed: bool
 
 
@@ -57,27 +49,9 @@ def _constants(*values: int) -> Constants:
     return Constants(*map(tl.constexpr, values))
 
 
-def _resident(wide: int, heads: int) -> int:
-    """Return the programs that a processor holds at once, as their shared memory and registers allow."""
-    return 4 if wide <= 64 and heads == _FEW_HEADS else 2
-
-
-def _block(wide: int) -> int:
-    return min(64, 8192 // wide)
-
-
-_LEAST_WIDE = 16
-
-
 def _is_in_vectors(x: Tensor) -> bool:
     """Say whether each row along the last dimension is made of whole vectors of 16 bytes."""
     return rows.vector_of(x, *x.stride()[:-1]) == _VECTOR
-
-
-def _kv_heads_in_a_tile(dim: int, kv_heads: int, groups: int) -> int:
-    """Return the fewest neighbouring KV heads that fill whole cache lines, but no more than `groups`."""
-    wanted = math.gcd(_LINE // math.gcd(_LINE, dim), kv_heads)
-    return min(wanted, triton.next_power_of_2(groups + 1) // 2) or 1
 
 
 @rows.operator
@@ -97,32 +71,26 @@ def paged_attention(
     if q.is_neg() or not q[0].is_contiguous() or (dim % _VECTOR == 0 and not _is_in_vectors(q)):
         q = torch.empty_like(out).copy_(q)
     block_table = block_table if block_table.stride(1) == 1 else block_table.contiguous()
-    group, wide = heads // kv_heads, max(_LEAST_WIDE, triton.next_power_of_2(dim))
-    # On Hopper, Triton 3.6 gives wrong results for a wgmma on keys that came through registers, as they do
-    # unless they lie in whole vectors. So other caches get a tile with too few rows for wgmma.
-    in_vectors = _is_in_vectors(k_cache) and _is_in_vectors(v_cache)
-    in_a_tile = min(_MANY_HEADS, 8192 // wide) if in_vectors and group > _FEW_HEADS else _FEW_HEADS
-    block, is_transposed = _block(wide), in_vectors and in_a_tile == _FEW_HEADS
-    together = _kv_heads_in_a_tile(dim, kv_heads, in_a_tile // group) if is_transposed else 1
-    across = kv_heads // together * triton.cdiv(group, in_a_tile)
-    resident = _resident(wide, in_a_tile)
-    shares = max(1, resident * processors(q.device) // across)
+    group = heads // kv_heads
+    tiling = tiling_for(dim, kv_heads, group, _is_in_vectors(k_cache) and _is_in_vectors(v_cache))
+    across = kv_heads // tiling.kv_heads * triton.cdiv(group, tiling.heads)
+    shares = max(1, tiling.resident * processors(q.device) // across)
     capacity = min(block_table.shape[1] * page, _LONGEST) if len(k_cache) else 0
 
     # The stride of a lone sequence means nothing, and must not choose another kernel.
     q_stride = q.stride(0) if seqs > 1 else 0
     vector = math.gcd(_VECTOR, q_stride, *k_cache.stride()[:3], *v_cache.stride()[:3])
     k, v = ((cache, *(stride // vector for stride in cache.stride()[:3])) for cache in (k_cache, v_cache))
-    partials = q.new_empty(shares, 2, heads, wide + merging.STATISTICS.value, dtype=torch.float32)
+    partials = q.new_empty(shares, 2, heads, tiling.wide + merging.STATISTICS.value, dtype=torch.float32)
     cuts = q.new_empty(shares, 3, dtype=torch.int32)
-    tile, is_early = (in_a_tile, block, block // together, together), overlaps_launches(q.device)
-    constants = _constants(page, dim, wide, *tile, vector, is_early, is_transposed)
+    is_hopper = overlaps_launches(q.device)
+    constants = _constants(page, dim, tiling.block // tiling.kv_heads, vector, is_hopper, *tiling)
     tensors = (q, k, v, block_table, seq_lens.contiguous(), out, partials, cuts)
     sizes = (seqs, capacity, window, block_table.stride(0), q_stride // vector, kv_heads, group)
     given = (*tensors, scale * math.log2(math.e), *sizes, constants)
-    options = {"maxnreg": min(255, _REGISTERS // (resident * _WARPS * 32) // 8 * 8)} if is_early else {}
-    rows.launch(kernels.attend, shares * across, _WARPS, q.device, *given, **options)
-    spans = triton.cdiv(heads * wide, merging.COLUMNS.value)
+    options = {"maxnreg": tiling.registers} if is_hopper else {}
+    rows.launch(kernels.attend, shares * across, WARPS, q.device, *given, **options)
+    spans = triton.cdiv(heads * tiling.wide, merging.COLUMNS.value)
     rows.follow(merging.merge, shares * spans, 1, partials, cuts, out, heads, constants)
     return out
 

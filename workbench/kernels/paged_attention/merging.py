@@ -7,8 +7,7 @@ sequence with more rows also has more programs, each takes fewer columns, and on
     rows       tile         programs for 512 columns
     2 to 4     4 x 512      1
     5 to 16    16 x 128     4
-    17 to 64   64 x 32      16
-    more       256 x 8      64
+    more       64 x 32      16
 """
 
 import triton
@@ -19,7 +18,7 @@ LOWEST = tl.constexpr(-3.4028234663852886e38)
 # A partial result is followed by its maximum and its sum, and padded so that the next one is aligned.
 STATISTICS = tl.constexpr(4)
 COLUMNS = tl.constexpr(512)
-_TILE_SHAPES = tl.constexpr(4)
+_TILE_SHAPES = tl.constexpr(3)
 
 
 @triton.jit
