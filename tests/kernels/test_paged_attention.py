@@ -80,14 +80,23 @@ def test_a_sequence_is_merged_from_any_number_of_shares(shares, device, monkeypa
         assert_right(*batch(device, 1, 5, 1, 128, 16, length, length))
 
 
-@pytest.mark.parametrize("value", [torch.nan, torch.inf])
-def test_a_value_that_is_not_finite_reaches_only_its_own_heads(value, device):
-    q, k, v, table, lengths = batch(device, 3, 8, 4, 96, 16, 20, 60)
+@pytest.mark.parametrize("group", [1, 17])
+def test_small_weights_beside_a_sink_token_count_in_float16(group, device):
+    q, k, v, table, lengths = batch(device, 1, group, 1, 32, 64, 64, 64, dtype=torch.float16)
+    q.fill_(1), k.zero_(), v.fill_(1000)
+    k[0, 0, 0, 0], v[0, 0] = 17, 0
+    got = ops.paged_attention(q, k, v, table, lengths, scale=1)
+    torch.testing.assert_close(got, reference(q, k, v, table, lengths, scale=1), rtol=1e-3, atol=0)
+
+
+@pytest.mark.parametrize(("value", "group"), [(torch.nan, 2), (torch.inf, 2), (-torch.inf, 17)])
+def test_a_value_that_is_not_finite_reaches_only_its_own_heads(value, group, device):
+    q, k, v, table, lengths = batch(device, 3, 4 * group, 4, 96, 16, 20, 60)
     want = ops.paged_attention(q, k, v, table, lengths)
     v[table[1, 0], 3, 2, 7] = value
+    want[1, 2 * group : 3 * group, 7] = value
     got = ops.paged_attention(q, k, v, table, lengths)
-    assert (~got.isfinite()).nonzero().tolist() == [[1, 4, 7], [1, 5, 7]]
-    assert torch.equal(got[got.isfinite()], want[got.isfinite()])
+    torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.slow

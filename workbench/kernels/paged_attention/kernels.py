@@ -49,6 +49,21 @@ def _tile(cache: tl.tuple, page: tl.tensor, token: tl.tensor, live: tl.tensor, T
 
 
 @triton.jit
+def _weights(below_peak: tl.tensor, dtype: tl.constexpr) -> tl.tuple:
+    """Return the softmax's weights, and a high and a low part of each, which `dtype` holds to twice its bits.
+
+    Both parts are positive, so that an infinite value gives an infinite sum and not NaN.
+    """
+    weights = tl.exp2(below_peak)
+    if dtype == tl.float16:
+        # The largest weight goes to the top of float16's range, so that small ones do not underflow.
+        weights *= 2.0**15
+    just_below = tl.maximum(weights.to(tl.int32, bitcast=True) - 1, 0)
+    high = (just_below & -(1 << (23 - dtype.fp_mantissa_width))).to(tl.float32, bitcast=True)
+    return weights, high, weights - high
+
+
+@triton.jit
 def _over_keys(
     query: tl.tensor,
     pairs: tl.tensor,
@@ -66,9 +81,9 @@ def _over_keys(
     A tile of keys has a row for each token and KV head. `is_read` says which of those rows to load, and
     `pairs` which of them belong to each row of the query.
 
-    Tensor cores take weights of 16 bits, so the values are multiplied by the rounded weights and also by what
-    the rounding lost. A few heads leave the product room for both, and each head is in the query twice. Many
-    heads take a second product.
+    Tensor cores take weights of 16 bits, so the values are multiplied by a high and a low part of each. A few
+    heads leave the product room for both, and each head is in the query twice. Many heads take a second
+    product.
     """
     ROWS: tl.constexpr = query.shape[0]
     peak = tl.full((ROWS,), LOWEST, tl.float32)
@@ -89,17 +104,17 @@ def _over_keys(
         if T.transposed:
             scores = tl.where((token < stop)[:, None] & pairs, tl.dot(keys, query.T) * scale, -INFINITY)
             grown = tl.maximum(peak, tl.max(scores, 0))
-            weights, shrink = tl.exp2(scores - grown[None, :]), tl.exp2(peak - grown)[None, :]
-            lost = weights - weights.to(keys.dtype).to(tl.float32)
-            both = tl.where(tl.arange(0, ROWS)[None, :] % 2 == 0, weights, lost).to(keys.dtype)
+            weights, high, low = _weights(scores - grown[None, :], keys.dtype)
+            shrink = tl.exp2(peak - grown)[None, :]
+            both = tl.where(tl.arange(0, ROWS)[None, :] % 2 == 0, high, low).to(keys.dtype)
             totals, sums = tl.dot(values.T, both, totals * shrink), sums * shrink + weights
         else:
             scores = tl.where((token < stop)[None, :], tl.dot(query, keys.T) * scale, -INFINITY)
             grown = tl.maximum(peak, tl.max(scores, 1))
-            weights, shrink = tl.exp2(scores - grown[:, None]), tl.exp2(peak - grown)
-            rounded = weights.to(keys.dtype)
-            totals = tl.dot((weights - rounded).to(keys.dtype), values, totals * shrink[:, None])
-            totals, sums = tl.dot(rounded, values, totals), sums * shrink + tl.sum(weights, 1)
+            weights, high, low = _weights(scores - grown[:, None], keys.dtype)
+            shrink = tl.exp2(peak - grown)
+            totals = tl.dot(low.to(keys.dtype), values, totals * shrink[:, None])
+            totals, sums = tl.dot(high.to(keys.dtype), values, totals), sums * shrink + tl.sum(weights, 1)
         peak = grown
     if T.transposed:
         totals = tl.sum(totals.reshape(T.wide, T.heads, 2), 2).T

@@ -110,7 +110,8 @@ def attention(
     _require_shapes(q, k_cache, v_cache, block_table, seq_lens)
     if scale is not None and not isinstance(scale, Real | torch.SymFloat):
         raise TypeError(f"paged_attention takes a number as its scale, not {type(scale).__name__}")
-    if window is not None and (not isinstance(window, Integral | torch.SymInt) or window < 1):
+    is_whole = isinstance(window, Integral | torch.SymInt) and not isinstance(window, bool)
+    if window is not None and not (is_whole and window >= 1):
         raise ValueError(f"paged_attention's window is a positive number of tokens or None, not {window!r}")
     if torch.is_grad_enabled() and (q.requires_grad or k_cache.requires_grad or v_cache.requires_grad):
         raise NotImplementedError("paged_attention has no gradient; call it under torch.no_grad()")
@@ -139,13 +140,13 @@ def _require_shapes(q: Tensor, k: Tensor, v: Tensor, block_table: Tensor, seq_le
     (seqs, heads, dim), (_, page, kv_heads, _) = q.shape, k.shape
     if not kv_heads or heads % kv_heads:
         raise ValueError(
-            f"paged_attention needs heads to be a multiple of kv_heads, not {heads} and {kv_heads}"
+            f"paged_attention needs heads to be a multiple of kv_heads, not {heads} and {kv_heads}. "
+            "A cache is [pages, page, kv_heads, dim]; pass one with its heads first as cache.transpose(1, 2)"
         )
-    if not 1 <= dim <= _LARGEST_DIM or not page:
-        raise ValueError(
-            f"paged_attention takes a dim of 1 to {_LARGEST_DIM} and pages that hold a token, not dim {dim} "
-            f"and page {page}"
-        )
+    if not 1 <= dim <= _LARGEST_DIM:
+        raise ValueError(f"paged_attention takes a dim of 1 to {_LARGEST_DIM}, not {dim}")
+    if not page:
+        raise ValueError("paged_attention needs pages that hold at least one token")
     if block_table.dim() != 2 or block_table.shape[0] != seqs or seq_lens.shape != (seqs,):
         raise ValueError(
             f"paged_attention needs a block_table of [{seqs}, width] and seq_lens of [{seqs}], not "
