@@ -136,7 +136,7 @@ class Logbook:
         for problem in (problems or failing)[:_MOST_PROBLEMS]:
             print(f"{name}: {problem}", file=sys.stderr)
         if entry.failures and not journal.is_kept():
-            print(f"study.verdict({name!r}) shows where.", file=sys.stderr)
+            print(f"study.verdict({name!r}) shows the failing call and any suspect lines.", file=sys.stderr)
 
     def as_logged(self, name: str, candidate: Candidate) -> Candidate:
         # A manifest that cannot be read is mended, or named, when the iteration is declared.

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 _FILLS = ("float('-inf')", "0", "float('inf')", "1")
 _NEIGHBOURS = {ast.Lt: "<=", ast.LtE: "<", ast.Gt: ">=", ast.GtE: ">"}
@@ -29,6 +29,8 @@ def slips_in(function: ast.FunctionDef, masks: Collection[str]) -> list[Slip]:
     used = {node.id for node in nodes if isinstance(node, ast.Name)}
     parameters = [each.arg for each in function.args.args]
     unused = [name for name in parameters if name not in used]
+    factors = {ast.unparse(x) for node in nodes if _scales(node) for x in (node.left, node.right)}
+    sizes = [each.arg for each in function.args.args if each.arg in factors or _is_constexpr(each)]
     found: list[Slip] = []
     for node in nodes:
         if isinstance(node, ast.Call):
@@ -37,7 +39,7 @@ def slips_in(function: ast.FunctionDef, masks: Collection[str]) -> list[Slip]:
             left, right = _text(node.left), _text(node.comparators[0])
             found.append(Slip(2, node, f"{left} {_NEIGHBOURS[type(node.ops[0])]} {right}"))
         elif isinstance(node, ast.BinOp):
-            found += _of_arithmetic(node, unused)
+            found += (*_of_arithmetic(node, unused), *_of_literals(node, unused, sizes))
         elif isinstance(node, ast.Name) and node.id in parameters and isinstance(node.ctx, ast.Load):
             found += (Slip(1, node, name) for name in unused)
         elif isinstance(node, ast.Assign) and _is_number(node.value):
@@ -92,9 +94,22 @@ def _of_arithmetic(node: ast.BinOp, unused: Collection[str]) -> Iterator[Slip]:
         # A parameter that is never used is often a stride that some index lacks.
         for term in (each for each in (node.right, node.left) if not isinstance(each, ast.BinOp)):
             yield from (Slip(1, term, f"{_text(term)} * {name}") for name in unused)
-    elif isinstance(node.op, ast.Mult):
-        for factor in (each for each in (node.right, node.left) if _is_number(each)):
-            yield from (Slip(1, factor, name) for name in unused)
+
+
+def _of_literals(node: ast.BinOp, unused: Collection[str], sizes: Collection[str]) -> Iterator[Slip]:
+    """A number often stands for a size or a stride that had this value in the author's own test."""
+    if _scales(node):
+        for number in filter(_is_number, (node.right, node.left)):
+            yield from (Slip(1, number, name) for name in unused)
+            yield from (Slip(4, number, name) for name in sizes if name not in unused)
+
+
+def _scales(node: ast.AST) -> TypeGuard[ast.BinOp]:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.Div | ast.FloorDiv | ast.Mod)
+
+
+def _is_constexpr(parameter: ast.arg) -> bool:
+    return parameter.annotation is not None and "constexpr" in ast.unparse(parameter.annotation)
 
 
 def _of_fill(fill: ast.expr) -> Iterator[Slip]:
