@@ -30,6 +30,9 @@ CASES = [
     (40, 16, 8, 256, 64, 500, 4000),
     (96, 32, 1, 128, 16, 4000, 20000),
     (64, 32, 8, 80, 16, 1000, 6000),
+    (64, 64, 8, 64, 16, 500, 6000),
+    (128, 32, 8, 32, 16, 1000, 9000),
+    (96, 64, 1, 128, 16, 4000, 20000),
 ]
 BACKENDS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
 # The GPU idles this long before a call, so that the host's cost is not timed.

@@ -3,6 +3,7 @@ import torch
 import triton
 import triton.language as tl
 from click.testing import CliRunner
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import workbench as wb
 from workbench import ops
@@ -39,6 +40,26 @@ def test_a_plain_kernels_arithmetic_is_counted_for_each_element():
     assert table.loc["elements a thread"].tolist() == [8, 8]
     assert sum(line.startswith("+DFMA") for line in short.diff(long, "sass").splitlines()) >= 20 * 8
     assert short.diff(short, "ptx") == ""
+
+
+@triton.jit
+def by_descriptors(a, b, c, depth, STEP: tl.constexpr):
+    total = tl.zeros((64, 64), tl.float32)
+    for start in range(0, depth, STEP):
+        total = tl.dot(a.load([0, start]), b.load([start, 0]), total)
+    c.store([0, 0], total.to(tl.float16))
+
+
+def test_a_kernel_that_walks_memory_has_its_settings_and_products_but_no_count_for_each_element():
+    def multiply(a, b):
+        tensors, tiles = (a, b, a.new_empty(64, 64)), ([64, 32], [32, 64], [64, 64])
+        by_descriptors[(1,)](*map(TensorDescriptor.from_tensor, tensors, tiles), len(b), 32, num_stages=2)
+
+    a = empty((64, 256), torch.float16)
+    [kernel] = wb.inspect(multiply, a, a.view(256, 64)).kernels
+    assert kernel.summary["settings"] == "STEP=32, num_stages=2"
+    assert (kernel.summary["tensor instructions"], kernel.summary["stores"]) == ("2 wgmma", "1 by TMA")
+    assert "instructions an element" not in kernel.summary
 
 
 @pytest.mark.parametrize(("target", "per_thread"), [("sm_90", 8), ("gfx942", 4)])

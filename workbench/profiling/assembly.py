@@ -10,6 +10,9 @@ from workbench.backend.program import Compiled
 from workbench.profiling import instructions
 
 _BY_TMA = {"load": "UTMALDG", "store": "UTMASTG"}
+# A loop's body is the lines that are indented further than its first, and the `} do {` of a while loop.
+_LOOP = re.compile(r"^( +)(?:%.* = )?scf\.(?:for|while)\b.*\n((?:\1[ ^].*\n|\1\} do.*\n)*)", re.MULTILINE)
+_ACCESS = re.compile(r"tt\.(descriptor_)?(load|store)")
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,9 @@ def describe(name: str, compiled: Compiled, elements: int) -> Assembly:
         return ", ".join(words) or "none"
 
     pipes = Counter(map(instructions.pipe, opcodes)).most_common()
+    walks = any(_ACCESS.search(body) for _, body in _LOOP.findall(listings["ttir"]))
     summary = {
+        "settings": _settings(kernel, walks),
         "warps": kernel.metadata.num_warps,
         "elements a thread": round(per_thread, 2),
         "registers": registers,
@@ -54,14 +59,33 @@ def describe(name: str, compiled: Compiled, elements: int) -> Assembly:
         "shared bytes": kernel.metadata.shared,
         "loads": widths("load"),
         "stores": widths("store"),
-        "instructions an element": _rounded(len(opcodes) / per_thread),
-        **{f"{pipe} pipe": _rounded(count / per_thread) for pipe, count in pipes},
+        "length of the code": len(opcodes),
     }
+    products = Counter(filter(None, map(instructions.product, opcodes)))
+    if products:
+        summary["tensor instructions"] = ", ".join(f"{count} {each}" for each, count in products.items())
+    # A loop that walks through memory runs the same code for ever more elements, so their ratio says nothing.
+    if not walks:
+        summary["instructions an element"] = _rounded(len(opcodes) / per_thread)
+        summary |= {f"{pipe} pipe": _rounded(count / per_thread) for pipe, count in pipes}
     return Assembly(name, summary, listings)
 
 
+def _settings(kernel: Any, walks: bool) -> str:
+    """Spell the numbers that the kernel was compiled with, whether a launcher, a default or a tuner chose."""
+    parameters = kernel.src.fn.params
+    numbers = {
+        parameters[path[0]].name: value
+        for path, value in kernel.src.constants.items()
+        if len(path) == 1 and parameters[path[0]].is_constexpr and isinstance(value, int | float)
+    }
+    if walks:  # Only a loop over memory is pipelined.
+        numbers["num_stages"] = kernel.metadata.num_stages
+    return ", ".join(f"{name}={value}" for name, value in numbers.items())
+
+
 def _rounded(share: float) -> float:
-    """A tiled kernel has far fewer instructions than elements, and its figures must not round to zero."""
+    """A pipe may have far fewer instructions than there are elements, and must not round to zero."""
     return round(share, 2) or float(f"{share:.1g}")
 
 

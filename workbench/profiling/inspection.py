@@ -20,6 +20,7 @@ from workbench.errors import BadInput
 from workbench.profiling.assembly import Assembly, describe
 from workbench.provenance.refresh import forget_old_code, require_launcher
 from workbench.provenance.source import source_of
+from workbench.reporting.tables.profiles import with_idle_pipes
 
 _MOST_LOGGED = 4
 _DEBUGGING = re.compile(r"^\s*\.file\s.*$|\.section\s+\.debug_\w+\s*\{[^}]*\}", re.MULTILINE)
@@ -44,8 +45,8 @@ class Inspection:
             pd.Series(each.summary, name=name, dtype=object)
             for name, each in zip(names, self.kernels, strict=True)
         ]
-        table = pd.concat(columns, axis=1)
-        return table.where(table.notna(), 0)
+        table = with_idle_pipes(pd.concat(columns, axis=1).T).T
+        return table.where(table.notna(), "")
 
     def listing(self, stage: str) -> str:
         """Return the text of "ttir", "ptx", "sass" or "amdgcn"."""

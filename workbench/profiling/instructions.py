@@ -15,6 +15,13 @@ _PIPES = {
     "control": r"BR[AXE]|BSSY|BSYNC|BAR|CALL|RET|EXIT|WARPSYNC|DEPBAR|s_(c?branch|wait|barrier|endpgm)",
     "uniform": r"U[A-Z]|R2UR|S2U?R|LDC|s_",
 }
+_PRODUCTS = {
+    "wgmma": r"[HIBQ]GMMA",
+    "mma": r"[HIDBQ]MMA",
+    "tcgen05.mma": r"UTC\w*MMA",
+    "mfma": r"v_s?mfma",
+    "wmma": r"v_wmma",
+}
 
 
 def opcodes(listing: str) -> list[str]:
@@ -25,6 +32,11 @@ def opcodes(listing: str) -> list[str]:
 
 def pipe(opcode: str) -> str:
     return next((name for name, pattern in _PIPES.items() if re.match(pattern, opcode)), "integer")
+
+
+def product(opcode: str) -> str | None:
+    """Give a tensor core's instruction the name that its manual uses."""
+    return next((name for name, pattern in _PRODUCTS.items() if re.match(pattern, opcode)), None)
 
 
 def access(opcode: str) -> tuple[str, int] | None:

@@ -29,10 +29,17 @@ def sections(sources: pd.DataFrame, rows: pd.DataFrame, pair: list[str]) -> str:
             & sources.operator.isin(rows.operator)
         )
         assembly = profiles.assembly(sources[alike])
+    launch = assembly.groupby(["iteration", "operator", "case", "target"]).cumcount() + 1
+    assembly = assembly.assign(launch=[f"launch {number}" for number in launch])
+    ncu = ncu[~ncu.baseline][["iteration", *_CASE, *_PROFILE.split()]].rename(
+        columns={"warp_instructions": "instructions executed, by warp"}
+    )
     parts = {
         "Settings": _settings(rows, pair),
-        "Assembly, counted in the code": _tables(assembly, pair, ["operator", "case", "target"], 24),
-        "ncu": _tables(ncu[~ncu.baseline][["iteration", *_CASE, *_PROFILE.split()]], pair, _CASE, 46),
+        "Assembly, counted in the code": _tables(
+            assembly, pair, ["operator", "case", "target", "launch"], 24
+        ),
+        "ncu": _tables(ncu, pair, _CASE, 46),
         "Source": f'<pre class="{NO_MATH}">{coloured_diff(diff or "The source is the same.")}</pre>',
     }
     return "".join(
@@ -59,9 +66,12 @@ def _tables(figures: pd.DataFrame, pair: list[str], keys: list[str], width_em: i
         return paragraph("None logged.")
     parts = []
     for key, rows in groups[:_MOST_COMPARED]:
-        table = rows.drop_duplicates("iteration").set_index("iteration").drop(columns=keys).reindex(pair)
+        table = rows.drop_duplicates("iteration").set_index("iteration").drop(columns=keys)
+        table = table.loc[[name for name in pair if name in table.index]].dropna(axis=1, how="all")
         title = f'<b class="{NO_MATH}">{escape(", ".join(key))}</b>'
-        parts.append(f'<div style="flex:1 1 {width_em}em;min-width:0">{title}{as_html(upright(table))}</div>')
+        lacking = "".join(paragraph(f"None logged for {name}.") for name in pair if name not in table.index)
+        body = f"{title}{as_html(upright(table.convert_dtypes()))}{lacking}"
+        parts.append(f'<div style="flex:1 1 {width_em}em;min-width:0">{body}</div>')
     more = paragraph(f"These are {_MOST_COMPARED} of {len(groups)} cases. The filters lead to the others.")
     html = f'<div style="display:flex;flex-wrap:wrap;gap:1em">{"".join(parts)}</div>'
     return html + more * (len(groups) > _MOST_COMPARED)

@@ -8,7 +8,17 @@ from workbench.records.format import PASSED
 from workbench.reporting.tables import markdown, profiles, selection, summaries, tuning
 from workbench.reporting.tables.markdown import figure
 
-_STATIC = "Instructions in the code for each element (a loop counts once)"
+_ASSEMBLY = {
+    "case": "Case",
+    "kernel": "Kernel",
+    "target": "Target",
+    "registers": "Registers",
+    "spilled bytes": "Spilled bytes",
+    "loads": "Loads in the code",
+    "tensor instructions": "Tensor instructions in the code",
+    "length of the code": "Instructions in the code",
+    "instructions an element": "Instructions in the code for each element (a loop counts once)",
+}
 _TRAFFIC = "DRAM bytes over needed (the last writes stay in L2)"
 
 
@@ -85,7 +95,7 @@ def _advice_once(diagnosis: str, said: set[str]) -> str:
 
 
 def _assembly(rows: pd.DataFrame) -> str:
-    shown = ["case", "target", "registers", "spilled bytes", "loads", "instructions an element"]
-    body = [[each[name] or "" for name in shown] for each in profiles.assembly(rows).to_dict("records")]
-    header = ["Case", "Target", "Registers", "Spilled bytes", "Loads in the code", _STATIC]
-    return markdown.table(header, body)
+    kernels = profiles.assembly(rows).convert_dtypes().to_dict("records")
+    return markdown.table_of(
+        [{title: each.get(name) or "" for name, title in _ASSEMBLY.items()} for each in kernels]
+    )

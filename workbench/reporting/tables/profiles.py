@@ -11,6 +11,7 @@ from workbench.reporting.tables.diagnosis import diagnose
 
 TORCH = "torch"
 _KEYS = ["iteration", "platform", "operator", "case"]
+_ASSEMBLED = ["iteration", "operator", "case", "target"]
 _SUMMED = ("duration_s", "bytes_moved", "spill_bytes", "warp_instructions")
 _COLUMNS = """
     bound duration_s over_floor compute_pct memory_pct pipe pipe_pct occupancy_pct registers stalls
@@ -60,13 +61,26 @@ def _call(launches: Sequence[dict[str, Any]], row: Any, time_us: float, host_us:
 
 
 def assembly(frame: pd.DataFrame) -> pd.DataFrame:
-    """A row for each kernel. Where several platforms compiled it for one target, a GPU's own is shown."""
-    found: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
-    for row in selection.current(frame).sort_values(["order", "ratio"], kind="stable").itertuples():
+    """A row for each kernel. Where several platforms compiled it for one target, a GPU's latest is shown."""
+    chosen: dict[tuple[str, ...], Any] = {}
+    for row in selection.current(frame).sort_values("order", kind="stable").itertuples():
         if row.assembly:
-            where = {"iteration": row.iteration, "operator": row.operator, "case": row.case}
-            where["target"] = row.assembly["target"]
-            found.setdefault(tuple(where.values()), [where | each for each in row.assembly["kernels"]])
-    kernels = pd.DataFrame([each for rows in found.values() for each in rows])
-    kernels = kernels if found else pd.DataFrame(columns=["iteration", "operator", "case", "target"])
-    return kernels.fillna({name: 0 for name in kernels if name.endswith(" pipe")})
+            where = (row.iteration, row.operator, row.case, row.assembly["target"])
+            chosen[where] = max(chosen.get(where, row), row, key=_preference)
+    rows = [
+        dict(zip(_ASSEMBLED, where, strict=True)) | each
+        for where, row in chosen.items()
+        for each in row.assembly["kernels"]
+    ]
+    return with_idle_pipes(pd.DataFrame(rows, columns=None if rows else _ASSEMBLED))
+
+
+def _preference(row: Any) -> tuple[bool, str]:
+    return pd.notna(row.time_us), row.environment.get("date") or ""
+
+
+def with_idle_pipes(kernels: pd.DataFrame) -> pd.DataFrame:
+    """Put 0 for a pipe that a kernel does not use, if its other pipes were counted."""
+    pipes = [name for name in kernels if name.endswith(" pipe")]
+    is_counted = kernels[pipes].notna().any(axis=1)
+    return kernels.assign(**{x: kernels[x].mask(is_counted & kernels[x].isna(), 0) for x in pipes})
