@@ -118,7 +118,8 @@ class Bench:
 
 def _over_all_calls(envelope: Envelope) -> Verdict:
     if (verdict := envelope.verdict()).status != WRONG:
-        return verdict
+        # Its errors take 16 bytes for each element, which the next contender and the next pass need.
+        return Verdict(verdict.status, verdict.detail)
     return replace(
         verdict, detail=f"it passed once, but not in all of {envelope.calls} calls: {verdict.detail}"
     )
