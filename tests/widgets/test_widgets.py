@@ -176,7 +176,7 @@ def test_the_panel_judges_settings_and_logs_only_what_is_kept(device, tmp_path):
     assert "choose another name" in panel.text.value
     choose(panel, **{"as iteration": "twice"})
     panel.controls["Keep"].click()
-    assert "did not pass" in panel.text.value and "add these settings" not in panel.text.value
+    assert "did not pass" in panel.text.value and "own settings." not in panel.text.value
 
 
 def test_the_panel_follows_its_cell_and_a_stop_keeps_nothing(tmp_path, monkeypatch):
@@ -212,12 +212,43 @@ def test_a_stopped_cell_says_what_was_kept_in_place_of_a_traceback(tmp_path):
     study = wb.Study("s", torch.neg, [wb.Case("int32", 64)], device="cpu", logs=tmp_path)
     with pytest.raises(KeyboardInterrupt) as stop:
         study.iterate("x", stopping)
-    assert stop.value._render_traceback_() == ["Stopped. 0 results of x are logged; run it again to finish."]
+    assert stop.value._render_traceback_() == [
+        "Stopped. This run logged 0 results of x; run it again to finish."
+    ]
 
 
 def test_the_accuracy_view_takes_the_dtype_of_an_integer_study(tmp_path):
     study = wb.Study("s", torch.bitwise_not, [wb.Case("uint8", 64)], device="cpu", logs=tmp_path)
     assert "The worst of 256 inputs" in wb.accuracy_view(lambda x: 255 - x, study).text.value
+
+
+@pytest.mark.parametrize(("dtype", "worst"), [("uint8", 255), ("int64", 2**63 - 1)])
+def test_the_accuracy_view_keeps_integers_whole(dtype, worst):
+    view = wb.accuracy_view(lambda x: torch.where(x == worst, 7, ~x), torch.bitwise_not, dtype)
+    view.controls["Zoom to the worst"].click()
+    assert view.controls["to"].value == str(worst)
+    choose(view, **{"from": str(worst)})
+    assert {(row[0], row[1], row[3]) for row in table_of(view)} == {(str(worst), "7", "wrong")}
+
+
+def test_small_integers_are_plotted_evenly_and_wrong_ones_above_the_scale():
+    errors = pd.DataFrame({"input": np.arange(256), "ours": [0] * 201 + [np.inf] * 55})
+    [axes] = error_plot.errors({"title": errors}).axes
+    crosses = axes.collections[1].get_offsets()
+    assert len(crosses) == 55 and np.ptp(np.diff(axes.get_xticks())) < 1e-9
+    assert (axes.get_yticks()[-1], axes.get_yticklabels()[-1].get_text()) == (crosses[0][1], "wrong")
+
+
+def test_an_edited_cell_takes_the_headline_back_from_kept_settings(tmp_path):
+    study = wb.Study("s", torch.neg, [wb.Case("int32", 64)], device="cpu", logs=tmp_path, budget=0)
+    study.iterate("first", negated)
+    panel = wb.tuning_panel(study, negated, {"TIMES": [3]})
+    choose(panel, TIMES=3, **{"as iteration": "kept"})
+    panel.controls["Keep"].click()
+    study.iterate("first", negated)
+    assert list(study.results().iteration.unique()) == ["first", "kept"]
+    study.iterate("first", lambda x: x)
+    assert list(study.results().iteration.unique()) == ["kept", "first"]
 
 
 def test_a_comparison_shows_the_settings_that_ran(tmp_path, plots):

@@ -314,6 +314,7 @@ class Iteration(Model):
         status is empty if the iteration was skipped.
     unchecked: the operators whose files have changed since their check last ran to its end.
     user_hashes: of the user's part of the source alone, so that an upgrade leaves its logs current.
+    from_panel: whether it was kept in a tuning panel, so that no cell declares it.
     """
 
     name: str
@@ -324,6 +325,7 @@ class Iteration(Model):
     behaviours: dict[str, dict[str, str]] = {}
     unchecked: list[str] = []
     user_hashes: dict[str, str] = {}
+    from_panel: bool = False
 
 
 class Manifest(Model):

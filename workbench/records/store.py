@@ -62,6 +62,10 @@ class Store:
             if name in order and after in order and order.index(name) < order.index(after):
                 entries[name] = entries.pop(name)
             earlier = entries.get(name, Iteration(name=name, note=note, source_hashes={}))
+            is_edited = any(earlier.source_hashes.get(x, new) != new for x, new in hashes.items())
+            if is_edited and all(entries[each].from_panel for each in order[order.index(name) + 1 :]):
+                # The settings that were kept after it are of its old code, and must not be the headline.
+                entries[name] = entries.pop(name)
             known = dict(earlier.winners)
             for operator, source_hash in hashes.items():
                 kept = known.get(operator, {}) if earlier.source_hashes.get(operator) == source_hash else {}
@@ -70,7 +74,7 @@ class Store:
             entry = self._with_files(earlier, files or {}, complete=False)
             entries[name] = entry.updated(
                 note=note, source_hashes={**earlier.source_hashes, **hashes}
-            ).having(winners=_filled(known), user_hashes=_filled(users))
+            ).having(winners=_filled(known), user_hashes=_filled(users), from_panel=False)
             self._write_manifest(self.manifest().updated(iterations=[*entries.values()]), gate=gate)
 
     def confirm(
@@ -98,6 +102,12 @@ class Store:
             reasons = _filled(manifest.unfinished | {platform.label: unfinished})
             if reasons != manifest.unfinished:
                 self._write_manifest(manifest.having(unfinished=reasons))
+
+    def note_panel(self, name: str) -> None:
+        with self._locked():
+            manifest = self.manifest()
+            iterations = [x.having(from_panel=True) if x.name == name else x for x in manifest.iterations]
+            self._write_manifest(manifest.updated(iterations=iterations))
 
     def note_dtypes(self, operator: str, by_case: Mapping[str, str]) -> None:
         with self._locked():

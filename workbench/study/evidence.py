@@ -47,7 +47,9 @@ def require_ncu(device: torch.device, keep: Path | None) -> None:
     if keep and keep.suffix != ".ncu-rep":
         raise BadInput(f"ncu's report is a .ncu-rep file, so {keep} should end in that")
     if device.type != "cuda":
-        raise ncu.Unavailable("ncu needs a GPU. Without one, `workbench inspect` shows the assembly.")
+        raise ncu.Unavailable(
+            "ncu needs a GPU. Without one, study.assembly() or `workbench inspect` shows the code."
+        )
     ncu.command()
 
 

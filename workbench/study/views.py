@@ -19,7 +19,7 @@ class Views:
         self.name, self.logs, self._store = name, logs, Store(logs, name)
 
     def assembly(self) -> pd.DataFrame:
-        """List registers, spills, widths and instructions by pipe, for each iteration and dtype."""
+        """List the registers, spills, widths and instructions in the code, for each iteration and dtype."""
         return profiles.assembly(self.results())
 
     def trials(self, name: str) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Error in ULPs across the inputs, down to single ones."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -43,6 +44,10 @@ def accuracy_view(
     return AccuracyView(verdict)
 
 
+def _ulps(error: float) -> float | str:
+    return "wrong" if error == math.inf else error
+
+
 class AccuracyView(View):
     def __init__(self, verdict: Verdict) -> None:
         self._verdict = verdict
@@ -66,6 +71,8 @@ class AccuracyView(View):
     def _bound(self, name: str) -> float | None:
         text = self.controls[name].value.strip()
         try:
+            if self._errors.input.dtype.kind == "i" and text.lstrip("-").isdecimal():
+                return int(text)  # A float would round a large one.
             return float(text) if text else None
         except ValueError:
             raise BadInput(f'"{name}" takes a number such as -2.5, 1e-3, inf or nan, not {text!r}') from None
@@ -102,7 +109,7 @@ class AccuracyView(View):
             }
         )
         table = table.assign(
-            **{f"{name}, ulp": worst[name].to_numpy() for name in ("ours", "reference") if name in worst}
+            **{f"{name}, ulp": [*map(_ulps, worst[name])] for name in ("ours", "reference") if name in worst}
         )
         heading = paragraph(f"{verdict.status}: {verdict.detail}")
         heading += paragraph(f"The worst of {len(rows):,} inputs in this range:")

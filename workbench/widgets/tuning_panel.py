@@ -103,8 +103,9 @@ class TuningPanel(View):
             self._study._log.forget(name)
             raise
         self._kept = name, settings
+        self._study._store.note_panel(name)
         if (results.status == PASSED).all():
-            message = f"Kept as {name}. To run it on other devices, add these settings to a cell. "
+            message = f"Kept as {name}. To run it on other devices, make these the function's own settings. "
         else:
             message = f"These settings did not pass, and are logged as {name}. "
         self._report(function, results, message)
@@ -116,7 +117,7 @@ class TuningPanel(View):
             None,
             paragraph(message + (tuning.words(self._chosen()) or "Its own settings"))
             + in_narrow_tables(results)
-            + figures,
+            + (paragraph("Assembly, counted in the code:") + figures if figures else ""),
         )
 
 

@@ -98,7 +98,8 @@ def _on_sweep(function: Function, sweep: Expected, device: torch.device) -> Verd
             "result": sweep.outputs_of(outcome)[0].detach().cpu(),
             "right result": sweep.outputs[0].right.cpu(),
         }
-    columns = {"input": values["input 1"].double(), "reference": reference.errors, "ours": candidate.errors}
+    first = values["input 1"].double() if values["input 1"].is_floating_point() else values["input 1"].long()
+    columns = {"input": first, "reference": reference.errors, "ours": candidate.errors}
     errors = pd.DataFrame({name: column for name, column in columns.items() if column is not None})
     if verdict.status in (WRONG, FAILED):
         verdict = replace(

@@ -79,10 +79,10 @@ def slowest(rows: pd.DataFrame, gate: float | None) -> str:
     """List the lowest ratios of the `timed` rows, and the worst against the rivals and the floor."""
     if rows.empty:
         return ""
-    # Cases that are clearly slower come before those that may be noise, however low their ratios are.
+    # Every case that is clearly slower is named. So are the lowest ratios of all, which may be noise.
     is_behind = (rows.ratio < (gate or 0)) | ((rows.ratio < 1) & ~rows.verdict.isin(LEVEL))
     behind = rows.ratio[is_behind].nsmallest(_MOST_CASES)
-    lowest = pd.concat([behind, rows.ratio[~is_behind].nsmallest(max(0, _LEAST_CASES - len(behind)))])
+    lowest = pd.concat([behind, rows.ratio.nsmallest(_LEAST_CASES)])
     extremes = {
         "worst against a rival": rows.over_rival.dropna().nsmallest(1).index,
         "furthest from the floor": rows.over_floor.dropna().nlargest(1).index,

@@ -45,7 +45,7 @@ def heat_maps(frame: pd.DataFrame, marks: Mapping[str, Mapping[str, Any]]) -> Pl
         cases = counted(len(row.tuning["cases"]), "case")
         axes.set_title(plain(f"{row.operator} {row.dtype} ({cases}), {row.platform}: µs"), fontsize=9)
     scale = ScalarMappable(LogNorm(1, _TICKS[-1]), _MAP)
-    bar = figure.colorbar(scale, ax=grid, location="top", aspect=60, shrink=0.7, extend="max", pad=0.01)
+    bar = figure.colorbar(scale, ax=grid, location="top", aspect=60, shrink=0.7, extend="max", pad=0.05)
     bar.set_label("a cold call's time over the panel's best")
     bar.set_ticks(_TICKS, labels=[f"{each:g}x" for each in _TICKS])
     bar.minorticks_off()

@@ -29,6 +29,7 @@ METRICS = {
     "over best rival": Metric("the best rival's time / ours", lambda rows: rows.over_rival),
     "peak_mb": Metric("peak memory, MB", lambda rows: rows.peak_mb),
     "GB/s": Metric("bytes needed, GB/s", lambda rows: rows.gb_per_s),
+    "TFLOP/s": Metric("TFLOP/s", lambda rows: rows.tflops),
     "host_us": Metric("host cost, µs", lambda rows: rows.host_us),
     "ulp": Metric("worst error, ULP", lambda rows: rows.ulp),
 }
@@ -72,8 +73,9 @@ def plot(frame: pd.DataFrame, metric: str, rivals: Mapping[str, pd.DataFrame] | 
     summed = "max" if metric == "ulp" else summaries.geometric_mean
     markers = dict(zip(rivals or {}, cycle(_RIVAL_MARKERS)))
     legend: dict[str, Artist] = {}
+    looks = style.platform_looks(rows)
     for number, ((platform, which), results) in enumerate(lines):
-        look = style.platform_look(platform)
+        look = looks[platform]
         x = results[across].map(places) + 0.5 * (number + 0.5) / lines.ngroups - 0.25
         step = 1 + len(results) // _MOST_DOTS
         axes.plot(x[::step], results.value[::step], ".", color=look["color"], alpha=0.35, ms=5)

@@ -85,7 +85,7 @@ def _by_case(timed: pd.DataFrame) -> Plot:
     for platform, axes in zip(platforms, row, strict=True):
         panel = timed[timed.platform == platform]
         y = label[panel.index].map(position)
-        colour = style.platform_look(platform)["color"]
+        colour = style.platform_looks(timed)[platform]["color"]
         axes.barh(y, panel.ratio - 1, left=1, height=0.6, color=colour, xerr=_errors(panel))
         axes.plot(panel.torch_us / panel.floor_us, y, "|", color="black", mew=1.5, label="floor")
         ratios = rivals.ratios(panel)

@@ -34,7 +34,8 @@ def roofline(frame: pd.DataFrame) -> Plot:
     tracks = _draw(upper, flops, _flop_panel) + _draw(lower, instructions, _instruction_panel)
     cases = instructions.drop_duplicates("label").itertuples()
     legend = [Line2D([], [], color=each.colour, lw=3, label=plain(each.label)) for each in cases]
-    legend.append(Line2D([], [], color="0.3", marker="*", ms=11, ls="", label=profiles.TORCH))
+    if any(each.baseline.any() for each in parts):
+        legend.append(Line2D([], [], color="0.3", marker="*", ms=11, ls="", label=profiles.TORCH))
     ours = pd.concat(each[~each.baseline] for each in parts)
     for order, name in ours.groupby("order").iteration.first().items():
         legend.append(Line2D([], [], ls="", label=plain(f"{order + 1:.0f}  {name}")))

@@ -18,7 +18,9 @@ from workbench.reporting.tables import rivals, selection, summaries
 _COLUMNS = 3
 _LEAST_SIZES = 5
 _MOST_TICKS = 6
+_LONG_LABEL = 10_000
 _SERIES = ["operator", "dtype", "layout", "values"]
+_Looks = dict[str, dict[str, Any]]
 
 
 class _Panel(NamedTuple):
@@ -46,9 +48,10 @@ def by_size(frame: pd.DataFrame) -> Plot:
     columns, rows = min(_COLUMNS, len(panels)), -(-len(panels) // _COLUMNS)
     figure = Plot(figsize=(max(6, 3.9 * columns), 0.9 + 2.9 * rows), layout="constrained")
     looks = style.rival_looks(selection.current(frame))
+    platforms = style.platform_looks(selection.timed(frame))
     legend: dict[str, Line2D] = {}
     for place, panel in enumerate(panels, 1):
-        legend |= _draw(figure.add_subplot(rows, columns, place), panel, looks)
+        legend |= _draw(figure.add_subplot(rows, columns, place), panel, platforms, looks)
     style.fit_legend(figure, list(legend.values()), 3, "lower")
     shown = pd.concat(each.rows for each in panels)
     covered = style.coverage(shown, selection.timed(frame))
@@ -72,11 +75,13 @@ def _by_elements(timed: pd.DataFrame) -> Iterator[_Panel]:
 def _by_named_sizes(timed: pd.DataFrame) -> Iterator[_Panel]:
     """Yield a panel for each operator and each size that varies, pass beside pass."""
     for _, own in timed[timed.sizes.astype(bool)].groupby("base_operator", sort=False):
-        found = []
+        found: list[_Panel] = []
         for name in dict.fromkeys(name for sizes in own.sizes for name in sizes):
             sized = own.assign(x=[sizes.get(name, 0) for sizes in own.sizes])
             for operator, rows in sized[sized.x > 0].groupby("operator", sort=False):
-                if rows.x.nunique() > 1:
+                # Sizes that are equal in every case, as a square's are, would give the same panel again.
+                is_new = not any(each.title == operator and each.rows.x.equals(rows.x) for each in found)
+                if rows.x.nunique() > 1 and is_new:
                     found.append(_Panel(operator, name, rows.assign(line=_lines(rows, name))))
         # Lone points say less than the lines of another size, and their labels would overprint.
         yield from [each for each in found if each.rows.duplicated(["platform", "line"]).any()] or found
@@ -98,12 +103,12 @@ def _lines(rows: pd.DataFrame, name: str) -> list[str]:
     return list(rows.case)
 
 
-def _draw(axes: Axes, panel: _Panel, looks: dict[str, dict[str, Any]]) -> dict[str, Line2D]:
+def _draw(axes: Axes, panel: _Panel, platforms: _Looks, looks: _Looks) -> dict[str, Line2D]:
     """Draw our ratios and the rivals', whose `looks` are given, and return the legend's entries."""
     legend = {}
     rows = panel.rows.sort_values("x")
     for (platform, label), line in rows.groupby(["platform", "line"]):
-        look = style.platform_look(platform)
+        look = platforms[platform]
         [legend[platform]] = axes.plot(line.x, line.ratio, ms=4, label=plain(platform), **look)
         axes.fill_between(line.x, line.low, line.high, color=look["color"], alpha=0.2, lw=0)
         end = line.x.iloc[-1], line.ratio.iloc[-1]
@@ -128,4 +133,6 @@ def _whole_number_ticks(axes: Axes, sizes: np.ndarray) -> None:
     if np.diff(places).min() >= np.ptp(places) / _MOST_TICKS:
         axes.set_xticks(sizes)
     axes.xaxis.set_major_formatter("{x:.0f}")
+    if sizes.max() >= _LONG_LABEL:
+        axes.tick_params("x", labelsize=8, labelrotation=30)
     axes.xaxis.set_minor_locator(NullLocator())

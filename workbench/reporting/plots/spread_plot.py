@@ -43,12 +43,13 @@ def plot(timed: pd.DataFrame) -> style.Plot:
     axes, names = figure.subplots(1, 2, sharey=True, width_ratios=(4, 5))
     names.set(xlim=(-0.015, 1))
     names.set_axis_off()
-    y, ticks = 0.0, {}
+    y, ticks, looks = 0.0, {}, style.platform_looks(rows)
     for _, group in rows.groupby("place"):
         boxes = group.groupby(keys)
         ticks[y + (boxes.ngroups - 1) / 2] = plain(group.label.iloc[0])
-        for _, own in boxes:
-            _box(axes, y, own)
+        for (_, _, platform), own in boxes:
+            _box(axes, y, own, looks[platform])
+            names.plot(0, y, ms=5, **looks[platform])
             _extremes(names, y, own, several_operators=group.base_operator.nunique() > 1)
             y += 1
         for each in (axes, names):
@@ -60,10 +61,7 @@ def plot(timed: pd.DataFrame) -> style.Plot:
     axes.set(ylim=(y - 0.75, -0.75), xlabel=style.ratio_label(rows))
     style.ratio_scale(axes, "x")
     axes.tick_params(labeltop=True)
-    legend = [
-        Line2D([], [], ls="", label=plain(name), **style.platform_look(name))
-        for name in selection.platforms(rows)
-    ]
+    legend = [Line2D([], [], ls="", label=plain(name), **look) for name, look in looks.items()]
     marks = list(_MARKS)[: None if rows.over_rival.notna().any() else -1]
     legend += [Line2D([], [], label=name, **_MARKS[name]) for name in marks]
     italics = ", and italics are others' kernels" * bool((rows.origin == PUBLISHED).any())
@@ -75,8 +73,7 @@ def plot(timed: pd.DataFrame) -> style.Plot:
     return figure
 
 
-def _box(axes: Axes, y: float, rows: pd.DataFrame) -> None:
-    look = style.platform_look(rows.platform.iloc[0])
+def _box(axes: Axes, y: float, rows: pd.DataFrame, look: dict[str, Any]) -> None:
     colour, (low, high) = look["color"], rows.ratio.quantile([0.25, 0.75])
     # Tukey's fences are taken on the logarithmic axis that the reader sees.
     reach = (high / low) ** 1.5
@@ -91,7 +88,6 @@ def _box(axes: Axes, y: float, rows: pd.DataFrame) -> None:
 
 
 def _extremes(axes: Axes, y: float, rows: pd.DataFrame, several_operators: bool) -> None:
-    axes.plot(0, y, ms=5, **style.platform_look(rows.platform.iloc[0]))
     texts, slant = [str(len(rows))], "italic" if rows.origin.iloc[0] == PUBLISHED else "normal"
     for row in rows.loc[[rows.ratio.idxmin(), rows.ratio.idxmax()]].itertuples():
         name = f"{row.base_operator} " * several_operators + row.case

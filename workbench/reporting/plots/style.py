@@ -2,7 +2,6 @@
 
 import io
 import textwrap
-import zlib
 from collections.abc import Sequence
 from itertools import cycle
 from typing import Any, Literal
@@ -21,7 +20,7 @@ from workbench.reporting.tables.markdown import counted
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
 STYLES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))
 _MODELS = ("H100", "H200", "A100")
-_SUFFIXES = {"(portable)": "p", "(portable-fp32)": ">", "(nvidia-fp32)": "X", "(published": "v"}
+_OTHER_MARKERS = "p>vX<hP*d"
 _RIVAL_MARKERS = "Dsv^P*"
 _TICKS_IN_A_DECADE = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3))
 _LABEL_INCHES = (0.5, 0.22)  # A tick's label needs this width and height.
@@ -57,15 +56,19 @@ def entitle(figure: Plot, text: str) -> None:
     figure.suptitle(plain(textwrap.fill(text, int(12 * figure.get_figwidth()))), fontsize=10, weight="bold")
 
 
-def platform_look(platform: str) -> dict[str, Any]:
-    """A platform looks the same in every plot, whichever other platforms that plot has."""
-    place = next((i for i, model in enumerate(_MODELS) if model in platform and "(" not in platform), None)
-    if place is not None:
-        return {"color": COLOURS[place], "marker": STYLES[place][1]}
-    others, number = COLOURS[len(_MODELS) :], zlib.crc32(platform.encode())
-    # A card's profiles, and its published figures, are often drawn together, so each has a marker of its own.
-    marker = next((each for suffix, each in _SUFFIXES.items() if suffix in platform), "<h"[number % 2])
-    return {"color": others[number % len(others)], "marker": marker}
+def platform_looks(rows: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """Give each platform a marker and a colour of its own. The usual cards look the same in every plot."""
+    looks: dict[str, dict[str, Any]] = {}
+    others = zip(cycle(COLOURS[len(_MODELS) :]), cycle(_OTHER_MARKERS))
+    for platform in selection.platforms(rows):
+        usual = (
+            {"color": COLOURS[place], "marker": STYLES[place][1]}
+            for place, model in enumerate(_MODELS)
+            if model in platform and "(" not in platform
+        )
+        look = next((each for each in usual if each not in looks.values()), None)
+        looks[platform] = look or dict(zip(("color", "marker"), next(others), strict=True))
+    return looks
 
 
 def rival_looks(rows: pd.DataFrame) -> dict[str, dict[str, Any]]:
