@@ -52,17 +52,6 @@ LONG = {
 # Drawing takes most of an export's time, and these have every kind of plot between them.
 DRAWN = {"lcm", "matmul", "rms_norm", "ninetoothed_operators"}
 MISTAKES = {"paged_attention": {"unmasked-values"}}
-# The report and the gate show these results as stale, until that card runs their edited kernel.
-H100 = "NVIDIA H100 80GB HBM3"
-PASSES = "reference", "reference (backward)", "reference (forward and backward)"
-AWAITING_A_GPU = {
-    "ninetoothed_operators": {("ninetoothed", H100, "lgamma", "float16")},
-    "rms_norm": {("shipped", H100, each, "bfloat16") for each in PASSES},
-    "cross_entropy": {("shipped", H100, each, "bfloat16") for each in PASSES},
-    "paged_attention": {("shipped", H100, "reference", "bfloat16")},
-}
-# Other processes held the card's memory when this case was tried.
-NOT_RUN = {"rms_norm": {("shipped", "NVIDIA H200", "8192x8192")}}
 LOGGED = sorted(path.parent.name for path in ROOT.glob("logs/*/README.md"))
 
 
@@ -99,11 +88,8 @@ def test_the_study_passes_and_the_committed_logs_describe_its_code(name, tmp_pat
     finished = CliRunner().invoke(main, arguments, env={"IPYTHONDIR": text_only}, catch_exceptions=False)
     assert finished.exit_code == 0, finished.output
     rows = wb.read_logs(tmp_path, name)
-    not_run = rows[rows.status == "not run"][["iteration", "platform", "case"]]
-    assert set(not_run.itertuples(index=False)) == NOT_RUN.get(name, set())
-    assert set(rows[~rows.status.isin(["passed", "not run"])].iteration) == MISTAKES.get(name, set())
-    stale = rows[rows.stale][["iteration", "platform", "operator", "dtype"]]
-    assert set(stale.itertuples(index=False)) == AWAITING_A_GPU.get(name, set()), "rerun on the GPUs"
+    assert set(rows[rows.status != "passed"].iteration) == MISTAKES.get(name, set())
+    assert not rows.stale.any(), "rerun on the GPUs"
     assert set(rows[rows.platform == "CPU (interpreter)"].iteration) == set(last or rows.iteration)
 
 

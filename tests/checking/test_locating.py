@@ -90,6 +90,23 @@ def test_the_pattern_is_put_into_words(fault, where, how, line):
     assert line is None or line_of(_doubled, line) in [each.line for each in verdict.suspects[:3]]
 
 
+@triton.jit
+def _gather(cache, table, out, count, PAGE: tl.constexpr):
+    token = tl.arange(0, 32)
+    page = tl.load(table + token // PAGE, token < count, 0)
+    tl.store(out + token, tl.load(cache + page * PAGE + token % 4, token < count), token < count)
+
+
+def test_a_number_in_place_of_a_size_is_found():
+    def gather(cache, table):
+        _gather[(1,)](cache, table, out := cache.new_empty(24), 24, cache.shape[1])
+        return out
+
+    example = torch.randn(3, 8), torch.tensor([2, 0, 1])
+    verdict = wb.check(gather, lambda cache, table: cache[table].flatten(), example=example, budget=0)
+    assert verdict.suspects[0].reason == "with `PAGE` in place of `4` it passes"
+
+
 def test_the_map_has_the_wrong_elements_and_the_tiles():
     [axes] = checked("shifted").plot().axes
     cells = axes.images[0].get_array()
@@ -190,3 +207,27 @@ def test_a_reproducer_fails_until_the_kernel_is_mended(fault, tmp_path, monkeypa
     assert outcome().startswith("1 passed")
     with pytest.raises(ValueError, match="is no reproducer"):
         verdict.reproducer(module)
+
+
+def test_an_index_within_the_block_in_place_of_the_column_is_found():
+    def copy(x):
+        _copies_first_block[(2,)](x, y := torch.empty_like(x))
+        return y
+
+    verdict = wb.check(copy, torch.clone, example=(torch.randn(16),), budget=0)
+    assert verdict.suspects[0].reason == "with `columns` in place of `lanes` it passes"
+
+
+@triton.jit
+def _copies_first_block(x, y):
+    lanes = tl.arange(0, 8)
+    columns = tl.program_id(0) * 8 + lanes
+    tl.store(y + columns, tl.load(x + lanes))
+
+
+def test_running_out_of_memory_does_not_list_the_cards_processes():
+    def hungry(x):
+        raise torch.OutOfMemoryError("Tried to allocate 4 GiB, and 1 GiB is free. Process 731 has 12 GiB.")
+
+    verdict = wb.check(hungry, torch.clone, example=(torch.randn(16),))
+    assert verdict.status == "not run" and verdict.detail.endswith("1 GiB is free.")

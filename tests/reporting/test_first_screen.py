@@ -6,6 +6,7 @@ import re
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from click.testing import CliRunner
@@ -310,6 +311,12 @@ def test_every_slower_case_is_named_and_a_forced_profile_is_no_gap(tmp_path):
     text = first_screen(tmp_path)
     assert [f"| slow{n} |" in text for n in range(7)] == [True] * 7
     assert "**Passed.**" in text and "A name in brackets (portable)" in text
+
+
+def test_no_two_platforms_of_a_plot_share_a_marker():
+    names = ["NVIDIA H100 PCIe", "NVIDIA H100 NVL", *(f"card {n} (published: x)" for n in range(5))]
+    looks = style.platform_looks(pd.DataFrame({"platform": names, "origin": "measured"}))
+    assert len({each["marker"] for each in looks.values()}) == len(names)
 
 
 def test_a_built_case_has_its_dtype_on_every_platform(tmp_path):

@@ -2,11 +2,12 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeGuard
 
 _FILLS = ("float('-inf')", "0", "float('inf')", "1")
 _NEIGHBOURS = {ast.Lt: "<=", ast.LtE: "<", ast.Gt: ">=", ast.GtE: ">"}
+_ACCESSES = ("load", "store", "atomic_add")
 _NARROW = re.compile(r"float16|int8|int16|dtype")
 
 
@@ -31,10 +32,11 @@ def slips_in(function: ast.FunctionDef, masks: Collection[str]) -> list[Slip]:
     unused = [name for name in parameters if name not in used]
     factors = {ast.unparse(x) for node in nodes if _scales(node) for x in (node.left, node.right)}
     sizes = [each.arg for each in function.args.args if each.arg in factors or _is_constexpr(each)]
+    kin = _kin(nodes)
     found: list[Slip] = []
     for node in nodes:
         if isinstance(node, ast.Call):
-            found += _of_call(node, masks)
+            found += (*_of_call(node, masks), *_of_address(node, kin))
         elif isinstance(node, ast.Compare) and type(node.ops[0]) in _NEIGHBOURS:
             left, right = _text(node.left), _text(node.comparators[0])
             found.append(Slip(2, node, f"{left} {_NEIGHBOURS[type(node.ops[0])]} {right}"))
@@ -51,7 +53,7 @@ def slips_in(function: ast.FunctionDef, masks: Collection[str]) -> list[Slip]:
 
 def _of_call(call: ast.Call, masks: Collection[str]) -> Iterator[Slip]:
     module, _, name = ast.unparse(call.func).rpartition(".")
-    if name in ("load", "store", "atomic_add"):
+    if name in _ACCESSES:
         yield from _of_access(call, name, masks)
     elif name in ("where", "full"):
         yield from (slip for each in call.args[1:] if _is_number(each) for slip in _of_fill(each))
@@ -80,8 +82,34 @@ def _of_access(call: ast.Call, name: str, masks: Collection[str]) -> Iterator[Sl
     for each in sorted(masks):
         if mask is None:
             yield Slip(3, call, f"{opening}, mask={each})", f"with `mask={each}` it passes")
-        elif each not in {x.id for x in ast.walk(mask) if isinstance(x, ast.Name)}:
+        elif each not in _names(mask):
             yield Slip(5, mask, f"{_text(mask)} & {each}")
+
+
+def _kin(nodes: Sequence[ast.AST]) -> dict[str, list[str]]:
+    """Pair each variable with those that it is computed from, and with those that are computed from it."""
+    formulas = {
+        node.targets[0].id: node.value
+        for node in nodes
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
+    }
+    kin: dict[str, list[str]] = {name: [] for name in formulas}
+    for name, formula in formulas.items():
+        for other in sorted(_names(formula) & formulas.keys() - {name}):
+            kin[name].append(other)
+            kin[other].append(name)
+    return kin
+
+
+def _of_address(call: ast.Call, kin: Mapping[str, Sequence[str]]) -> Iterator[Slip]:
+    """An index within the block is easily taken for the index within the tensor that is computed from it."""
+    if call.args and ast.unparse(call.func).rpartition(".")[2] in _ACCESSES:
+        for node in (each for each in ast.walk(call.args[0]) if isinstance(each, ast.Name)):
+            yield from (Slip(4, node, other) for other in kin.get(node.id, ()))
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
 def _of_arithmetic(node: ast.BinOp, unused: Collection[str]) -> Iterator[Slip]:

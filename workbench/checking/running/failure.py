@@ -103,7 +103,11 @@ def explain(error: BaseException, function: Any = None) -> str:
             "write it to a file and import that, or define it in a notebook's cell"
         )
     place = place_of(causes, source_of(function)) if function else ""
-    return f"{place}: " * bool(place) + f"{type(causes[-1]).__name__}: {causes[-1]}".strip()[-2000:]
+    words = str(causes[-1])
+    if isinstance(causes[-1], torch.OutOfMemoryError):
+        # torch goes on to list every process on the card, which has no place in a shared report.
+        words = "".join(words.partition(" is free.")[:2])
+    return f"{place}: " * bool(place) + f"{type(causes[-1]).__name__}: {words}".strip()[-2000:]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -61,6 +61,8 @@ def by_size(frame: pd.DataFrame) -> Plot:
 
 def _panels(frame: pd.DataFrame) -> list[_Panel]:
     timed = selection.timed(frame)
+    # Where a study's baseline did not run, the ratio is over the reference, and belongs on another scale.
+    timed = timed[(timed.against != "torch") | (timed.against == "torch").all()]
     return [*_by_elements(timed), *_by_named_sizes(timed)]
 
 
@@ -83,8 +85,13 @@ def _by_named_sizes(timed: pd.DataFrame) -> Iterator[_Panel]:
                 is_new = not any(each.title == operator and each.rows.x.equals(rows.x) for each in found)
                 if rows.x.nunique() > 1 and is_new:
                     found.append(_Panel(operator, name, rows.assign(line=_lines(rows, name))))
-        # Lone points say less than the lines of another size, and their labels would overprint.
-        yield from [each for each in found if each.rows.duplicated(["platform", "line"]).any()] or found
+        yield from [each for each in map(_without_clutter, found) if len(each.rows)] or found
+
+
+def _without_clutter(panel: _Panel) -> _Panel:
+    """Keep only the lines of a panel that is mostly lone points, since their labels would overprint."""
+    is_in_a_line = panel.rows.duplicated(["platform", "line"], keep=False)
+    return panel if is_in_a_line.mean() >= 0.5 else panel._replace(rows=panel.rows[is_in_a_line])
 
 
 def _lines(rows: pd.DataFrame, name: str) -> list[str]:
