@@ -48,7 +48,6 @@ def describe(name: str, compiled: Compiled, elements: int) -> Assembly:
             words.append(f"{tiles} by TMA")
         return ", ".join(words) or "none"
 
-    pipes = Counter(map(instructions.pipe, opcodes)).most_common()
     walks = any(_ACCESS.search(body) for _, body in _LOOP.findall(listings["ttir"]))
     summary = {
         "settings": _settings(kernel, walks),
@@ -66,6 +65,7 @@ def describe(name: str, compiled: Compiled, elements: int) -> Assembly:
         summary["tensor instructions"] = ", ".join(f"{count} {each}" for each, count in products.items())
     # A loop that walks through memory runs the same code for ever more elements, so their ratio says nothing.
     if not walks:
+        pipes = Counter(map(instructions.pipe, opcodes)).most_common()
         summary["instructions an element"] = _rounded(len(opcodes) / per_thread)
         summary |= {f"{pipe} pipe": _rounded(count / per_thread) for pipe, count in pipes}
     return Assembly(name, summary, listings)

@@ -58,13 +58,11 @@ class Store:
         with self._locked():
             self._mend_manifest()
             entries = {each.name: each for each in self.manifest().iterations}
-            order = list(entries)
-            if name in order and after in order and order.index(name) < order.index(after):
-                entries[name] = entries.pop(name)
             earlier = entries.get(name, Iteration(name=name, note=note, source_hashes={}))
+            later = list(entries)[list(entries).index(name) + 1 :] if name in entries else []
             is_edited = any(earlier.source_hashes.get(x, new) != new for x, new in hashes.items())
-            if is_edited and all(entries[each].from_panel for each in order[order.index(name) + 1 :]):
-                # The settings that were kept after it are of its old code, and must not be the headline.
+            # Settings that were kept after an edited iteration are of its old code, and must not be last.
+            if after in later or (is_edited and all(entries[each].from_panel for each in later)):
                 entries[name] = entries.pop(name)
             known = dict(earlier.winners)
             for operator, source_hash in hashes.items():

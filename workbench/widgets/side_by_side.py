@@ -29,7 +29,7 @@ def sections(sources: pd.DataFrame, rows: pd.DataFrame, pair: list[str]) -> str:
             & sources.operator.isin(rows.operator)
         )
         assembly = profiles.assembly(sources[alike])
-    launch = assembly.groupby(["iteration", "operator", "case", "target"]).cumcount() + 1
+    launch = assembly.groupby(profiles.ASSEMBLY_KEYS).cumcount() + 1
     assembly = assembly.assign(launch=[f"launch {number}" for number in launch])
     ncu = ncu[~ncu.baseline][["iteration", *_CASE, *_PROFILE.split()]].rename(
         columns={"warp_instructions": "instructions executed, by warp"}

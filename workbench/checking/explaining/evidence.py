@@ -154,20 +154,20 @@ def _with_its_sources(clue: Clue, record: Recording) -> Iterator[Clue]:
                 reason = f"it makes `{name}`, which the access on line {clue.line.number} depends on"
                 yield Clue(weight, Line(clue.line.file, first + each.lineno), reason)
             seen.update(sources)
-            names = {name for each in sources for name in _names(_value(each))}
+            names = {name for each in sources for name in names_in(_value(each))}
 
 
 def _value(statement: ast.stmt) -> ast.expr:
     return statement.iter if isinstance(statement, ast.For) else statement.value  # type: ignore[attr-defined]
 
 
-def _names(node: ast.AST) -> set[str]:
+def names_in(node: ast.AST) -> set[str]:
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
 def _assigned(statement: ast.stmt) -> set[str]:
     targets = getattr(statement, "targets", None) or [getattr(statement, "target", ast.Pass())]
-    return {name for each in targets for name in _names(each)}
+    return {name for each in targets for name in names_in(each)}
 
 
 def _address_names(statement: ast.stmt) -> set[str]:
@@ -177,5 +177,5 @@ def _address_names(statement: ast.stmt) -> set[str]:
         name = getattr(call.func, "attr", "")
         if name in ("load", "store") or name.startswith("atomic_"):
             parts = [x for place, x in enumerate(call.args) if name == "load" or place != 1]
-            found |= {x for part in (*parts, *call.keywords) for x in _names(part)}
+            found |= {x for part in (*parts, *call.keywords) for x in names_in(part)}
     return found

@@ -5,9 +5,10 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeGuard
 
+from workbench.checking.explaining.evidence import names_in
+
 _FILLS = ("float('-inf')", "0", "float('inf')", "1")
 _NEIGHBOURS = {ast.Lt: "<=", ast.LtE: "<", ast.Gt: ">=", ast.GtE: ">"}
-_ACCESSES = ("load", "store", "atomic_add")
 _NARROW = re.compile(r"float16|int8|int16|dtype")
 
 
@@ -27,7 +28,7 @@ class Slip(NamedTuple):
 def slips_in(function: ast.FunctionDef, masks: Collection[str]) -> list[Slip]:
     """`masks` names the function's boolean variables."""
     nodes = [node for statement in function.body for node in ast.walk(statement)]
-    used = {node.id for node in nodes if isinstance(node, ast.Name)}
+    used = {name for statement in function.body for name in names_in(statement)}
     parameters = [each.arg for each in function.args.args]
     unused = [name for name in parameters if name not in used]
     factors = {ast.unparse(x) for node in nodes if _scales(node) for x in (node.left, node.right)}
@@ -36,7 +37,7 @@ def slips_in(function: ast.FunctionDef, masks: Collection[str]) -> list[Slip]:
     found: list[Slip] = []
     for node in nodes:
         if isinstance(node, ast.Call):
-            found += (*_of_call(node, masks), *_of_address(node, kin))
+            found += _of_call(node, masks, kin)
         elif isinstance(node, ast.Compare) and type(node.ops[0]) in _NEIGHBOURS:
             left, right = _text(node.left), _text(node.comparators[0])
             found.append(Slip(2, node, f"{left} {_NEIGHBOURS[type(node.ops[0])]} {right}"))
@@ -51,10 +52,12 @@ def slips_in(function: ast.FunctionDef, masks: Collection[str]) -> list[Slip]:
     return found
 
 
-def _of_call(call: ast.Call, masks: Collection[str]) -> Iterator[Slip]:
+def _of_call(call: ast.Call, masks: Collection[str], kin: Mapping[str, Sequence[str]]) -> Iterator[Slip]:
     module, _, name = ast.unparse(call.func).rpartition(".")
-    if name in _ACCESSES:
+    if name in ("load", "store", "atomic_add"):
         yield from _of_access(call, name, masks)
+        if call.args:
+            yield from _of_address(call.args[0], kin)
     elif name in ("where", "full"):
         yield from (slip for each in call.args[1:] if _is_number(each) for slip in _of_fill(each))
     elif name == "zeros" and (rest := [*call.args[1:], *(each.value for each in call.keywords)]):
@@ -82,7 +85,7 @@ def _of_access(call: ast.Call, name: str, masks: Collection[str]) -> Iterator[Sl
     for each in sorted(masks):
         if mask is None:
             yield Slip(3, call, f"{opening}, mask={each})", f"with `mask={each}` it passes")
-        elif each not in _names(mask):
+        elif each not in names_in(mask):
             yield Slip(5, mask, f"{_text(mask)} & {each}")
 
 
@@ -95,21 +98,16 @@ def _kin(nodes: Sequence[ast.AST]) -> dict[str, list[str]]:
     }
     kin: dict[str, list[str]] = {name: [] for name in formulas}
     for name, formula in formulas.items():
-        for other in sorted(_names(formula) & formulas.keys() - {name}):
+        for other in sorted(names_in(formula) & formulas.keys() - {name}):
             kin[name].append(other)
             kin[other].append(name)
     return kin
 
 
-def _of_address(call: ast.Call, kin: Mapping[str, Sequence[str]]) -> Iterator[Slip]:
+def _of_address(address: ast.expr, kin: Mapping[str, Sequence[str]]) -> Iterator[Slip]:
     """An index within the block is easily taken for the index within the tensor that is computed from it."""
-    if call.args and ast.unparse(call.func).rpartition(".")[2] in _ACCESSES:
-        for node in (each for each in ast.walk(call.args[0]) if isinstance(each, ast.Name)):
-            yield from (Slip(4, node, other) for other in kin.get(node.id, ()))
-
-
-def _names(node: ast.AST) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+    for node in (each for each in ast.walk(address) if isinstance(each, ast.Name)):
+        yield from (Slip(4, node, other) for other in kin.get(node.id, ()))
 
 
 def _of_arithmetic(node: ast.BinOp, unused: Collection[str]) -> Iterator[Slip]:

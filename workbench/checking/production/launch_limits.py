@@ -90,7 +90,7 @@ class _Prober:
         return LaunchLimit(name, size, found.line, words)
 
     def with_programs(self, axis: int, n: int) -> Break | None:
-        """Return the launch with more programs along one axis.
+        """Say what breaks, if anything, with more programs along one axis.
 
         The integers from which that axis was computed grow with it, or the new programs would return at once.
         """
@@ -106,7 +106,7 @@ class _Prober:
         return self.fate(replace(launch, args=(), kwargs=arguments, grid=tuple(sizes)))
 
     def with_values(self, tensor: torch.Tensor, n: int) -> Break | None:
-        """Return the launch with larger values in one integer tensor.
+        """Say what breaks, if anything, with larger values in one integer tensor.
 
         They all move up together, so that offsets keep their lengths. Padding stays negative.
         """

@@ -180,7 +180,7 @@ class Elementwise(Configured):
         plan = self._plans.get(form)
         if plan is None:
             result = promotion.describe(self.definition, inputs)
-            # The overlap is tested first, so that an error leaves `out` at its size.
+            # The constants are checked first, so that an error leaves `out` at its size.
             self.definition.constants(constants)
             if outs and targets.prepare(self._name, outs, result, inputs):
                 return self._run(operands, constants, dispatched)

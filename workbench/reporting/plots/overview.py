@@ -79,13 +79,13 @@ def _by_case(timed: pd.DataFrame) -> Plot:
     timed, others = selection.by_pass(timed), style.rival_looks(timed)
     label = timed.operator + ": " + timed.case
     position = {name: place for place, name in enumerate(label.unique())}
-    platforms = selection.platforms(timed)
+    platforms = style.platform_looks(timed)
     figure = Plot(figsize=(3.5 + 3.8 * len(platforms), 1.8 + 0.17 * len(position)), layout="constrained")
     row = figure.subplots(1, len(platforms), sharex=True, sharey=True, squeeze=False)[0]
     for platform, axes in zip(platforms, row, strict=True):
         panel = timed[timed.platform == platform]
         y = label[panel.index].map(position)
-        colour = style.platform_looks(timed)[platform]["color"]
+        colour = platforms[platform]["color"]
         axes.barh(y, panel.ratio - 1, left=1, height=0.6, color=colour, xerr=_errors(panel))
         axes.plot(panel.torch_us / panel.floor_us, y, "|", color="black", mew=1.5, label="floor")
         ratios = rivals.ratios(panel)

@@ -59,15 +59,13 @@ def entitle(figure: Plot, text: str) -> None:
 def platform_looks(rows: pd.DataFrame) -> dict[str, dict[str, Any]]:
     """Give each platform a marker and a colour of its own. The usual cards look the same in every plot."""
     looks: dict[str, dict[str, Any]] = {}
+    usual = {model: (COLOURS[place], STYLES[place][1]) for place, model in enumerate(_MODELS)}
     others = zip(cycle(COLOURS[len(_MODELS) :]), cycle(_OTHER_MARKERS))
     for platform in selection.platforms(rows):
-        usual = (
-            {"color": COLOURS[place], "marker": STYLES[place][1]}
-            for place, model in enumerate(_MODELS)
-            if model in platform and "(" not in platform
-        )
-        look = next((each for each in usual if each not in looks.values()), None)
-        looks[platform] = look or dict(zip(("color", "marker"), next(others), strict=True))
+        model = next((each for each in usual if each in platform and "(" not in platform), None)
+        # A model's look is given out once, so that two cards of one model differ.
+        colour, marker = usual.pop(model) if model else next(others)
+        looks[platform] = {"color": colour, "marker": marker}
     return looks
 
 

@@ -11,7 +11,7 @@ from workbench.reporting.tables.diagnosis import diagnose
 
 TORCH = "torch"
 _KEYS = ["iteration", "platform", "operator", "case"]
-_ASSEMBLED = ["iteration", "operator", "case", "target"]
+ASSEMBLY_KEYS = ["iteration", "operator", "case", "target"]
 _SUMMED = ("duration_s", "bytes_moved", "spill_bytes", "warp_instructions")
 _COLUMNS = """
     bound duration_s over_floor compute_pct memory_pct pipe pipe_pct occupancy_pct registers stalls
@@ -68,11 +68,11 @@ def assembly(frame: pd.DataFrame) -> pd.DataFrame:
             where = (row.iteration, row.operator, row.case, row.assembly["target"])
             chosen[where] = max(chosen.get(where, row), row, key=_preference)
     rows = [
-        dict(zip(_ASSEMBLED, where, strict=True)) | each
+        dict(zip(ASSEMBLY_KEYS, where, strict=True)) | each
         for where, row in chosen.items()
         for each in row.assembly["kernels"]
     ]
-    return with_idle_pipes(pd.DataFrame(rows, columns=None if rows else _ASSEMBLED))
+    return with_idle_pipes(pd.DataFrame(rows, columns=None if rows else ASSEMBLY_KEYS))
 
 
 def _preference(row: Any) -> tuple[bool, str]:
