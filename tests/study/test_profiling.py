@@ -1,5 +1,6 @@
 """`study.profile` and `workbench profile` with the real ncu."""
 
+import re
 import shutil
 
 import nbformat
@@ -75,6 +76,16 @@ def test_where_ncu_cannot_run_the_study_goes_on(device, tmp_path, monkeypatch, c
     assert study.profile(wb.ops.rad2deg).empty
     assert ("needs a GPU" if device.type == "cpu" else "absent was not found") in capsys.readouterr().err
     assert set(study.results().query("iteration == 'rad2deg'").status) == {"passed"}
+
+
+def test_each_iteration_that_has_no_timing_to_profile_is_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("workbench.study.evidence.require_ncu", lambda *_: None)
+    cases = [wb.Case("float32", 64)]
+    study = wb.Study("s", torch.rad2deg, cases, device="cpu", logs=tmp_path, budget=1)
+    study.iterate("first", wb.ops.rad2deg)
+    study.iterate("second", wb.ops.rad2deg)
+    assert study.profile("first", "second").empty
+    assert re.findall(r"No new profile of (\w+): ", capsys.readouterr().err) == ["first", "second"]
 
 
 def test_the_command_says_that_it_needs_a_gpu(tmp_path):

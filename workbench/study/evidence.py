@@ -1,5 +1,6 @@
 """What a passing Result gains besides its verdict and its timings: its assembly and ncu's figures."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -71,8 +72,9 @@ def profile(
         for work in _timed(checker, log, logs, name)
         if cases is None or work.case.name in cases
     ]
-    if not timed:
-        raise ncu.Unavailable(f"{', '.join(names)} has no timed result on these cases; iterate it first.")
+    for name in (each for each in names if all(work.iteration != each for work in timed)):
+        reason = "its code as it runs now has no timed result on these cases; iterate it first"
+        print(f"No new profile of {name}: {reason}.", file=sys.stderr)
     if not (lacking := [work for work in timed if again or keep or not work.result.profile]):
         return
     # One run of ncu serves them all, and profiles the reference once for each case.
