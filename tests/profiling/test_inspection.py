@@ -59,7 +59,7 @@ def test_a_kernel_that_walks_memory_has_its_settings_and_products_but_no_count_f
     [kernel] = wb.inspect(multiply, a, a.view(256, 64)).kernels
     assert kernel.summary["settings"] == "STEP=32, num_stages=2"
     assert (kernel.summary["tensor instructions"], kernel.summary["stores"]) == ("2 wgmma", "1 by TMA")
-    assert "instructions an element" not in kernel.summary
+    assert not {"instructions an element", "elements a thread"} & kernel.summary.keys()
 
 
 @pytest.mark.parametrize(("target", "per_thread"), [("sm_90", 8), ("gfx942", 4)])

@@ -19,7 +19,7 @@ from workbench.records import journal
 from workbench.records.store import Store
 from workbench.reporting.document import correctness, report
 from workbench.reporting.plots import numbering, overview, style
-from workbench.reporting.tables import selection
+from workbench.reporting.tables import profiles, selection
 
 UNTIMED = {"ratio": None, "interval": None, "time_us": {}, "verdict": ""}
 
@@ -151,6 +151,22 @@ def test_the_labels_of_a_ratio_axis_never_overprint(which):
         shown = {x: label.get_window_extent() for x, label in ticks if limits[0] <= x <= limits[1]}
         assert len(shown) >= 2 and any(math.isclose(x, 1) for x in shown), limits
         assert not any(a.overlaps(b) for a, b in itertools.pairwise(shown.values())), limits
+
+
+def test_the_commands_force_the_profile_that_a_run_had(tmp_path):
+    store = Store(logs(tmp_path, [result(environment={"command": "workbench run s"})]), "s")
+    store.write("i0", GPU | {"profile": "portable"}, [result(environment={"command": "workbench run s"})], {})
+    assert CliRunner().invoke(main, ["report", "s", "--logs", str(tmp_path)]).exit_code == 0
+    runs = re.findall(r"^(.*workbench run s) --logs", (tmp_path / "s/README.md").read_text(), re.MULTILINE)
+    assert sorted(runs) == ["WORKBENCH_PROFILE=portable workbench run s", "workbench run s"]
+
+
+def test_a_looping_kernel_shows_no_elements_a_thread_whatever_its_log_says(tmp_path):
+    looping = {"kernel": "looping", "elements a thread": 32768}
+    flat = {"kernel": "flat", "elements a thread": 8, "instructions an element": 3}
+    logs(tmp_path, [result(assembly={"target": "sm_90", "kernels": [looping, flat]})])
+    table = profiles.assembly(wb.read_logs(tmp_path, "s")).set_index("kernel")
+    assert table["elements a thread"].dropna().to_dict() == {"flat": 8}
 
 
 def test_the_commands_name_the_logs(tmp_path, monkeypatch):

@@ -176,7 +176,12 @@ def test_the_panel_judges_settings_and_logs_only_what_is_kept(device, tmp_path):
     assert "choose another name" in panel.text.value
     choose(panel, **{"as iteration": "twice"})
     panel.controls["Keep"].click()
-    assert "did not pass" in panel.text.value and "own settings." not in panel.text.value
+    assert "nothing was kept" in panel.text.value and ">wrong<" in panel.text.value
+    assert [each.name for each in study._store.manifest().iterations] == ["by hand"]
+    assert not (study.folder / "twice").exists()
+    choose(panel, TIMES=3)
+    panel.controls["Keep"].click()
+    assert list(study.results().iteration.unique()) == ["by hand", "twice"]
 
 
 def test_the_panel_follows_its_cell_and_a_stop_keeps_nothing(tmp_path, monkeypatch):
@@ -212,9 +217,7 @@ def test_a_stopped_cell_says_what_was_kept_in_place_of_a_traceback(tmp_path):
     study = wb.Study("s", torch.neg, [wb.Case("int32", 64)], device="cpu", logs=tmp_path)
     with pytest.raises(KeyboardInterrupt) as stop:
         study.iterate("x", stopping)
-    assert stop.value._render_traceback_() == [
-        "Stopped. This run logged 0 results of x; run it again to finish."
-    ]
+    assert stop.value._render_traceback_() == ["Stopped. Results logged for x: 0. Run it again to finish."]
 
 
 def test_the_accuracy_view_takes_the_dtype_of_an_integer_study(tmp_path):

@@ -52,7 +52,6 @@ def describe(name: str, compiled: Compiled, elements: int) -> Assembly:
     summary = {
         "settings": _settings(kernel, walks),
         "warps": kernel.metadata.num_warps,
-        "elements a thread": round(per_thread, 2),
         "registers": registers,
         "spilled bytes": spilled,
         "shared bytes": kernel.metadata.shared,
@@ -64,7 +63,9 @@ def describe(name: str, compiled: Compiled, elements: int) -> Assembly:
     if products:
         summary["tensor instructions"] = ", ".join(f"{count} {each}" for each, count in products.items())
     # A loop that walks through memory runs the same code for ever more elements, so their ratio says nothing.
+    # Its grid often follows the number of processors too, which a launcher cannot see on meta tensors.
     if not walks:
+        summary["elements a thread"] = round(per_thread, 2)
         pipes = Counter(map(instructions.pipe, opcodes)).most_common()
         summary["instructions an element"] = _rounded(len(opcodes) / per_thread)
         summary |= {f"{pipe} pipe": _rounded(count / per_thread) for pipe, count in pipes}

@@ -31,8 +31,10 @@ class Freshness(NamedTuple):
         if not self.edited:
             return ""
         more = f" and {len(self.edited) - 5} more" if len(self.edited) > 5 else ""
+        # A live notebook is checked as its cells stand, and its file may still be the older one.
+        save = "save any open notebook, or " if any(each.endswith(".ipynb") for each in self.edited) else ""
         return (
-            f"{', '.join(self.edited[:5])}{more} changed since the last check; run the study again "
+            f"{', '.join(self.edited[:5])}{more} changed since the last check; {save}run the study again "
             "(--device cpu is enough to renew the results whose kernels, reference and settings are the same)"
         )
 

@@ -120,6 +120,8 @@ class Store:
             manifest, path = self.manifest(), self._path(name, platform)
             for each in path.parent.glob(f"{platform.stem}.json*"):
                 each.unlink()
+            with suppress(OSError):  # The folder may be missing, or hold other files.
+                path.parent.rmdir()
             self._write_manifest(
                 manifest.updated(iterations=[x for x in manifest.iterations if x.name != name])
             )

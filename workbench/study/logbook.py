@@ -115,9 +115,7 @@ class Logbook:
             self._confirm(name, entry.finished())
         except KeyboardInterrupt as stop:
             # IPython shows these lines in place of a traceback.
-            kept = (
-                f"Stopped. This run logged {len(entry.finished())} results of {name}; run it again to finish."
-            )
+            kept = f"Stopped. Results logged for {name}: {len(entry.finished())}. Run it again to finish."
             vars(stop)["_render_traceback_"] = lambda: [kept]
             raise
         except (Exception, SystemExit) as error:

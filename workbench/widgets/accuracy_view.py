@@ -52,13 +52,12 @@ class AccuracyView(View):
     def __init__(self, verdict: Verdict) -> None:
         self._verdict = verdict
         self._errors = verdict.errors.sort_values("input", kind="stable")
+        top = "the highest, and NaN" if self._errors.input.dtype.kind == "f" else "the highest"
         super().__init__(
             [
                 {
                     "from": widgets.Text(placeholder="the lowest", continuous_update=False, layout=_WIDE),
-                    "to": widgets.Text(
-                        placeholder="the highest, and NaN", continuous_update=False, layout=_WIDE
-                    ),
+                    "to": widgets.Text(placeholder=top, continuous_update=False, layout=_WIDE),
                 },
                 {"Zoom to the worst": widgets.Button(), "Show all": widgets.Button()},
             ]

@@ -102,12 +102,14 @@ class TuningPanel(View):
         except KeyboardInterrupt:
             self._study._log.forget(name)
             raise
-        self._kept = name, settings
-        self._study._store.note_panel(name)
         if (results.status == PASSED).all():
+            self._kept = name, settings
+            self._study._store.note_panel(name)
             message = f"Kept as {name}. To run it on other devices, make these the function's own settings. "
         else:
-            message = f"These settings did not pass, and are logged as {name}. "
+            # No cell declares the iteration, so no later run could mend it, and it would head the report.
+            self._study._log.forget(name)
+            message = "These settings did not pass, so nothing was kept. "
         self._report(function, results, message)
 
     def _report(self, function: Callable[..., Any], results: pd.DataFrame, message: str) -> None:

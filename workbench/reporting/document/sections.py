@@ -61,9 +61,7 @@ def of_study(
         "checked_at": _sizes_that_ran(fresh),
         "operators": timed.base_operator.nunique(),
         "speed": speed.summary(timed),
-        "profiles": sorted(
-            set(final.platform[selection.is_forced(final.platform)].str.split("(").str[-1].str[:-1])
-        ),
+        "profiles": sorted(set(selection.forced_profiles(final.platform)) - {""}),
         "against": selection.against(timed),
         "looped": int(speed.is_over_a_loop(timed).sum()),
         "computes": bool(timed.tensor_share.notna().any()),
@@ -134,8 +132,14 @@ def _commands(frame: pd.DataFrame, study: str, logs: Path | None) -> str:
         return ours + dashes + scripts
 
     measured, name = frame[(frame.origin == MEASURED) & ~frame.stale], shlex.quote(study)
-    runs = dict.fromkeys(str(each.get("command") or f"workbench run {name}") for each in measured.environment)
-    return markdown.code("\n".join(map(with_logs, [*runs, f"workbench report {name}"])), "sh")
+    runs = dict.fromkeys(
+        (f"WORKBENCH_PROFILE={profile} " if profile else "")
+        + with_logs(str(environment.get("command") or f"workbench run {name}"))
+        for environment, profile in zip(
+            measured.environment, selection.forced_profiles(measured.platform), strict=True
+        )
+    )
+    return markdown.code("\n".join([*runs, with_logs(f"workbench report {name}")]), "sh")
 
 
 def _iterations(frame: pd.DataFrame, final: pd.DataFrame, manifest: Manifest) -> list[dict[str, Any]]:

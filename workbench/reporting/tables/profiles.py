@@ -68,11 +68,17 @@ def assembly(frame: pd.DataFrame) -> pd.DataFrame:
             where = (row.iteration, row.operator, row.case, row.assembly["target"])
             chosen[where] = max(chosen.get(where, row), row, key=_preference)
     rows = [
-        dict(zip(ASSEMBLY_KEYS, where, strict=True)) | each
+        dict(zip(ASSEMBLY_KEYS, where, strict=True)) | _without_guessed_share(each)
         for where, row in chosen.items()
         for each in row.assembly["kernels"]
     ]
     return with_idle_pipes(pd.DataFrame(rows, columns=None if rows else ASSEMBLY_KEYS))
+
+
+def _without_guessed_share(kernel: dict[str, Any]) -> dict[str, Any]:
+    """A log may count a looping kernel's elements a thread, from a grid that was chosen with no GPU."""
+    is_looping = "instructions an element" not in kernel
+    return {name: each for name, each in kernel.items() if not (is_looping and name == "elements a thread")}
 
 
 def _preference(row: Any) -> tuple[bool, str]:

@@ -46,6 +46,12 @@ def is_forced(platforms: pd.Series) -> pd.Series:
     return (cards != platforms) & cards.isin(platforms)
 
 
+def forced_profiles(platforms: pd.Series) -> list[str]:
+    """Name the profile that each row's run was forced to, or give "" where it was not."""
+    pairs = zip(platforms, is_forced(platforms), strict=True)
+    return [label.rpartition("(")[2].removesuffix(")") if forced else "" for label, forced in pairs]
+
+
 def missing(frame: pd.DataFrame) -> pd.DataFrame:
     """List the cases of the last iterations that one GPU lacks and another has."""
     ours = frame[(frame.origin == MEASURED) & ~frame.platform.str.endswith(INTERPRETER)]
