@@ -176,6 +176,7 @@ def test_the_panel_judges_settings_and_logs_only_what_is_kept(device, tmp_path):
     assert "choose another name" in panel.text.value
     choose(panel, **{"as iteration": "twice"})
     panel.controls["Keep"].click()
+    assert "did not pass" in panel.text.value and "own settings." not in panel.text.value
     assert "nothing was kept" in panel.text.value and ">wrong<" in panel.text.value
     assert [each.name for each in study._store.manifest().iterations] == ["by hand"]
     assert not (study.folder / "twice").exists()

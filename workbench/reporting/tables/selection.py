@@ -40,16 +40,13 @@ def against(rows: pd.DataFrame) -> str:
     return "the baseline" if len(names) > 1 else str(next(iter(names), "torch"))
 
 
-def is_forced(platforms: pd.Series) -> pd.Series:
-    """Mark the runs of a card under another profile than its own, which are meant to be samples."""
-    cards = platforms.str.replace(r" \([\w-]+\)$", "", regex=True)
-    return (cards != platforms) & cards.isin(platforms)
+def forced_profiles(platforms: pd.Series) -> pd.Series:
+    """Name the profile of each run of a card under another profile than its own, and give "" for the rest.
 
-
-def forced_profiles(platforms: pd.Series) -> list[str]:
-    """Name the profile that each row's run was forced to, or give "" where it was not."""
-    pairs = zip(platforms, is_forced(platforms), strict=True)
-    return [label.rpartition("(")[2].removesuffix(")") if forced else "" for label, forced in pairs]
+    Such runs are meant to be samples.
+    """
+    labels = platforms.str.extract(r"(?s)^(?P<card>.*) \((?P<profile>[\w-]+)\)$")
+    return labels.profile.where(labels.card.isin(platforms), "")
 
 
 def missing(frame: pd.DataFrame) -> pd.DataFrame:
@@ -58,7 +55,7 @@ def missing(frame: pd.DataFrame) -> pd.DataFrame:
     keys, final = ["operator", "case"], latest(frame)
     final = final[final.index.isin(ours.index) & ~final.check_only]
     cases = final.drop_duplicates(keys)[[*keys, "iteration", "group", "base_operator", "timed_pass"]]
-    gpus = ours[~is_forced(ours.platform)]
+    gpus = ours[forced_profiles(ours.platform) == ""]
     wanted = cases.merge(gpus[["platform"]].drop_duplicates(), how="cross")
     found = wanted.merge(final[[*keys, "platform"]], how="left", indicator=True)
     return found[found["_merge"] == "left_only"].drop(columns="_merge")
